@@ -11,5 +11,7 @@ pub mod rules;
 pub mod server;
 pub mod store;
 pub mod telemetry;
+pub mod text;
 pub mod tls;
+pub mod watch;
 pub mod wire;

@@ -158,12 +158,8 @@ impl Keeper {
             if !Arc::ptr_eq(&book.resolver.rules, &replica.rules()) {
                 book.follow(replica.rules());
             }
-            let (table, old) = (book.table(replica.clock().wall()), replica.overrides());
-            replica.set_overrides(Arc::new(table.overrides));
-            // Freeing a large table is slow, so this thread outwaits the calls that still read it.
-            while Arc::strong_count(&old) > 1 {
-                std::thread::yield_now();
-            }
+            let table = book.table(replica.clock().wall());
+            replica.set_overrides(table.overrides);
             (table.limits, table.blocks, table.good_until)
         });
         let (summary, health) = (summary.await, &mut *self.health.lock());

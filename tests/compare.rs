@@ -32,10 +32,8 @@ fn figure(report: &Value, name: &str) -> [f64; 4] {
 #[test]
 fn the_page_shows_what_the_command_prints_and_draws() {
     let (page, folder) = (repository_text("docs/strategies.md"), tempfile::tempdir().unwrap());
-    let examples: Vec<_> = page.split("```console\n$ spillway compare").skip(1).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        let (arguments, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+    for example in support::examples(&page, "console") {
+        let (arguments, shown) = example.strip_prefix("$ spillway compare").unwrap().split_once('\n').unwrap();
         let mut command = spillway_command();
         let output = command.current_dir(&folder).arg("compare").args(arguments.split_whitespace()).output().unwrap();
         let output = String::from_utf8(output.stdout).unwrap();

@@ -7,16 +7,12 @@ use std::process::Command;
 use std::{env, fs};
 
 use spillway::rules::{Defaults, Rules};
-use support::{Process, Ran, free_address, repository, repository_text};
-
-fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
-}
+use support::{Process, Ran, examples, free_address, repository, repository_text};
 
 #[test]
 fn its_limit_file_loads() {
     let readme = repository_text("README.md");
-    let rules = Rules::parse("README.md", blocks(&readme, "yaml").next().unwrap(), &Defaults::default()).unwrap();
+    let rules = Rules::parse("README.md", examples(&readme, "yaml")[0], &Defaults::default()).unwrap();
     assert!(rules.warnings().is_empty() && rules.domain(b"api").is_some());
 }
 
@@ -32,7 +28,7 @@ async fn the_walk_through_goes_from_a_refusal_to_a_raised_limit() {
         shell.envs([("SPILLWAY_GRPC", &grpc), ("SPILLWAY_HTTP", &http), ("SPILLWAY_ADMIN", &admin)]);
         shell
     };
-    let steps: Vec<_> = blocks(readme.split_once("## Five minutes").unwrap().1, "sh").collect();
+    let steps = examples(readme.split_once("## Five minutes").unwrap().1, "sh");
 
     // The server takes the shell's place, so that it ends with the test.
     let server = Process::spawn(&mut terminal(&steps[0].replace("\nspillway\n", "\nexec spillway\n")));

@@ -106,13 +106,13 @@ async fn the_example_on_the_page_connects_envoy() {
     let files = files.into_iter().chain([("envoy.crt", &envoys.cert), ("envoy.key", &envoys.key)]);
     let page =
         files.fold(repository_text("docs/tls.md"), |page, (name, path)| page.replace(&format!("/certs/{name}"), path));
-    let block = |start: &str| page.split(start).nth(1).unwrap().split("```").next().unwrap();
+    let block = |language| support::examples(&page, language)[0].trim_start_matches("spillway serve");
 
-    let flags = block("```sh\nspillway serve").split_whitespace().filter(|word| *word != "\\");
+    let flags = block("sh").split_whitespace().filter(|word| *word != "\\");
     let spillway = Spillway::with(&yearly_limit("api", 1)).args(flags).start().await;
     let yaml = |text: &str| serde_yaml::from_str::<serde_json::Value>(text).unwrap();
     let mut config = yaml(&Envoy::patient_example("sidecar.yaml"));
-    config["static_resources"]["clusters"][0]["transport_socket"] = yaml(block("```yaml"))["transport_socket"].take();
+    config["static_resources"]["clusters"][0]["transport_socket"] = yaml(block("yaml"))["transport_socket"].take();
     let envoy = Envoy::start(&config.to_string(), &[spillway.grpc]).await;
     for status in [200, 429] {
         assert_eq!(envoy.get("/", &[("x-customer", "a")]).await.status, status);

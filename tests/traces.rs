@@ -99,15 +99,14 @@ fn hex(bytes: &[u8]) -> String {
 async fn the_example_on_the_page_continues_envoys_trace() {
     let (collector, address) = Collector::start().await;
     let page = repository_text("docs/tracing.md").replace("localhost:4318", &address.to_string());
-    let block = |start: &str| page.split(start).nth(1).unwrap().split("```").next().unwrap();
-    let spillway =
-        Spillway::with(&yearly_limit("api", 1)).args(block("```sh\nspillway serve").split_whitespace()).start().await;
+    let block = |language| support::examples(&page, language)[0].trim_start_matches("spillway serve");
+    let spillway = Spillway::with(&yearly_limit("api", 1)).args(block("sh").split_whitespace()).start().await;
 
     let yaml = |text: &str| serde_yaml::from_str::<serde_json::Value>(text).unwrap();
     let mut config = yaml(&Envoy::patient_example("sidecar.yaml"));
     let resources = &mut config["static_resources"];
     resources["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]["tracing"] =
-        yaml(block("```yaml"))["tracing"].take();
+        yaml(block("yaml"))["tracing"].take();
     let mut cluster = resources["clusters"][0].clone();
     cluster["name"] = "collector".into();
     let endpoint = &mut cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"];

@@ -15,9 +15,9 @@ use serde::Serialize;
 use self::action::{Chance, Input, Part, Template};
 use self::config::Route;
 use self::reach::Reach;
-use crate::rules::syntax::{hint, printable};
 use crate::rules::yaml::Span;
 use crate::rules::{Domain, Origin, Problems, Rules, Severity, Source};
+use crate::text::{hint, printable};
 
 /// Rules named for one descriptor in the text of a report.
 const LISTED: usize = 4;

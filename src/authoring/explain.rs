@@ -7,8 +7,9 @@ use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::RuleView;
-use crate::rules::syntax::{self, clip, did_you_mean, escape_key, hint, printable};
+use crate::rules::syntax::{self, escape_key};
 use crate::rules::{Domain, Entry, Identity, Level, Node, Origin, Rules};
+use crate::text::{clip, did_you_mean, hint, printable};
 
 /// Characters of a client's text in a message.
 const QUOTED: usize = 80;

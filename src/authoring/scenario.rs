@@ -13,8 +13,8 @@ use self::file::{Expectation, Step, Test};
 use super::explain;
 use crate::clock::ManualClock;
 use crate::limiter::{Decision, Descriptor, Limiter, Replica, Request, Settings, Status, Stores, Verdict};
-use crate::rules::syntax::{printable, show_duration};
 use crate::rules::{self, Defaults, Origin, Problems, Rules, Severity, Source};
+use crate::text::{printable, show_duration};
 
 #[derive(Debug, Serialize)]
 pub struct Outcome {

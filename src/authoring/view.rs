@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::bucket::{Algorithm, Unit};
-use crate::rules::syntax::{printable, show_duration};
 use crate::rules::{Domain, FailureMode, Origin, Rule, RuleLimit, Strategy};
+use crate::text::{printable, show_duration};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct DomainView {

@@ -19,16 +19,16 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
+    pub const ALL: [Self; 2] = [Self::TokenBucket, Self::FixedWindow];
+    pub const NAMES: [&str; 2] = ["token_bucket", "fixed_window"];
+
     /// A token bucket admits its burst on top of a period's refill, which is wrong for a billed quota.
     pub fn default_for(period: Period, names_burst: bool) -> Self {
         if period.is_a_day_or_more() && !names_burst { Self::FixedWindow } else { Self::TokenBucket }
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::TokenBucket => "token_bucket",
-            Self::FixedWindow => "fixed_window",
-        }
+        Self::NAMES[self as usize]
     }
 }
 

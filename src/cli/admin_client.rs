@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::rules::syntax::printable;
 use crate::server::admin::Token;
 use crate::server::admin::api::Refusal;
+use crate::text::printable;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:6070";
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Exit;
+use super::mode::Mode;
 use super::output::{count, exit_code, print, print_json, print_problems};
 use crate::authoring::{DomainView, envoy};
-use crate::rules::syntax::printable;
-use crate::rules::{Afresh, Defaults, Problems, Rules};
+use crate::rules::{Afresh, Problems, Rules};
+use crate::text::printable;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,27 +34,6 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     mode: Mode,
-}
-
-/// How the offline commands read limit files.
-#[derive(Debug, clap::Args)]
-pub struct Mode {
-    /// Read the limits as `spillway drop-in` does
-    #[arg(long)]
-    drop_in: bool,
-    /// With --drop-in, let a domain span several files
-    #[arg(long, requires = "drop_in")]
-    merge_domains: bool,
-}
-
-impl Mode {
-    pub fn defaults(&self) -> Defaults {
-        if self.drop_in {
-            Defaults { merge_domains: self.merge_domains, ..Defaults::drop_in() }
-        } else {
-            Defaults::default()
-        }
-    }
 }
 
 #[derive(Default, Serialize)]

@@ -10,7 +10,7 @@ use super::Exit;
 use super::output::{print, print_json};
 use crate::bucket::{Algorithm, Limit, Period};
 use crate::compare::{self, Scenario, Setup, parse_limit};
-use crate::rules::syntax::{parse_duration, printable};
+use crate::text::{parse_duration, printable};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -65,6 +65,5 @@ pub fn run(args: &Args) -> Exit {
 }
 
 fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
-    let names = [Algorithm::TokenBucket, Algorithm::FixedWindow].map(Algorithm::name);
-    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+    PossibleValuesParser::new(Algorithm::NAMES).try_map(|name| serde_json::from_value(name.into()))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Exit;
-use super::check::Mode;
+use super::mode::Mode;
 use super::output::{print, print_json};
 use crate::authoring::explain;
 use crate::rules::Rules;

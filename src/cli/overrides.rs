@@ -11,11 +11,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::Exit;
 use super::admin_client::{self, read_input};
 use super::output::{count, print, print_json};
-use super::table::Table;
 use crate::bucket::{SECOND, Unit};
 use crate::clock::{Clock, micros};
 use crate::overrides::{Changed, Listed, Listing, Record, Source, Which};
-use crate::rules::syntax::{Descriptor, parse_duration, printable};
+use crate::rules::syntax::Descriptor;
+use crate::text::{Table, parse_duration, printable};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -11,10 +11,10 @@ use tracing::level_filters::LevelFilter;
 
 use crate::limiter;
 use crate::rules::Defaults;
-use crate::rules::syntax::parse_duration;
 use crate::server::{self, Address, Conditions, ConnectionAge, Error, Limits, Settings, admin};
 use crate::store::redis;
 use crate::telemetry::logs;
+use crate::text::parse_duration;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "serve")]

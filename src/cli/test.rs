@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Exit;
-use super::check::Mode;
+use super::mode::Mode;
 use super::output::{count, exit_code, print, print_problems};
 use crate::authoring::scenario;
 

@@ -11,9 +11,8 @@ use futures_util::future::join_all;
 use super::Exit;
 use super::admin_client::{Common, DEFAULT_ADDRESS};
 use super::output::{count, exit_code, print, print_json};
-use super::table::Table;
-use crate::rules::syntax::{parse_duration, show_duration};
 use crate::server::admin::api::{TOP_SECONDS, Top, TopRow};
+use crate::text::{Table, parse_duration, show_duration};
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// One silent replica must not freeze the view of the others.

@@ -3,9 +3,11 @@
 use std::fmt;
 
 use super::report::{milliseconds, percent, whole};
-use super::{Figures, Report, Scenario};
+use super::{Figures, Report, Scenario, Section};
+use crate::text::Table;
 
-const COLUMNS: [&str; 9] = ["strategy", "admitted", "allowed", "over", "under", "p50", "p99", "Redis/1,000", "busiest"];
+const COLUMNS: [&str; 9] =
+    ["strategy", ">admitted", ">allowed", ">over", ">under", ">p50", ">p99", ">Redis/1,000", ">busiest"];
 
 const KEY: &str = "\
 allowed      what one exact bucket admits of the same calls
@@ -16,18 +18,14 @@ busiest      one instance's share of the calls of all 1,000 customers
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let header = COLUMNS.map(String::from);
-        let tables: Vec<Vec<_>> = self.scenarios.iter().map(|it| it.strategies.iter().map(cells).collect()).collect();
-        let rows = || tables.iter().flatten().chain([&header]);
-        let widths: [_; 9] = std::array::from_fn(|column| rows().map(|row| row[column].len()).max().unwrap_or(0));
+        // One table, so that the columns of all the scenarios line up.
+        let table = Table::new(COLUMNS, self.scenarios.iter().flat_map(|it| &it.strategies).map(cells)).to_string();
+        let mut rows = table.lines();
+        let header = rows.next().unwrap_or_default();
         self.heading().iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        for (section, table) in self.scenarios.iter().zip(&tables) {
-            writeln!(out, "\n{}: {}", section.scenario.title(), section.description)?;
-            for row in [&header].into_iter().chain(table) {
-                write!(out, "  {:1$}", row[0], widths[0])?;
-                row.iter().zip(widths).skip(1).try_for_each(|(cell, width)| write!(out, "  {cell:>width$}"))?;
-                writeln!(out)?;
-            }
+        for Section { scenario, description, strategies } in &self.scenarios {
+            writeln!(out, "\n{}: {description}\n  {header}", scenario.title())?;
+            rows.by_ref().take(strategies.len()).try_for_each(|row| writeln!(out, "  {row}"))?;
         }
         write!(out, "\n{KEY}")?;
         let ordinary = self.scenarios.iter().find(|section| section.scenario != Scenario::HugeCustomer);

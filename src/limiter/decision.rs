@@ -21,6 +21,15 @@ pub enum Verdict {
     Unavailable,
 }
 
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Admitted, Self::Refused, Self::Unavailable];
+
+    /// As metrics and spans have it.
+    pub fn name(self) -> &'static str {
+        ["admitted", "refused", "error"][self as usize]
+    }
+}
+
 #[derive(Debug)]
 pub struct Status {
     pub matched: Match,

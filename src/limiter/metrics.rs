@@ -108,12 +108,9 @@ impl Collector for ReplicaCollector {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let (replica, out) = (&self.0, &mut out);
         let metrics = &replica.metrics;
-        let calls = ["admitted", "refused", "error"].into_iter().zip(&metrics.calls);
-        let calls = calls.map(|(result, calls)| ([("result", result)], calls.get()));
+        let calls = Verdict::ALL.map(|verdict| ([("result", verdict.name())], replica.calls(verdict)));
         encode::counters(out, "spillway_calls", "Calls, by their answer", calls)?;
-        use FailureMode::{Backstop, Closed, Error, Open};
-        let degraded = [Backstop, Open, Closed, Error]
-            .map(|mode| ([("mode", mode.name())], metrics.degraded[mode as usize].get()));
+        let degraded = FailureMode::ALL.map(|mode| ([("mode", mode.name())], metrics.degraded[mode as usize].get()));
         encode::counters(out, "spillway_degraded_calls", "Calls that a failure mode answered", degraded)?;
         for (name, help, value) in [
             ("spillway_precheck_refusals", "Calls refused without asking Redis", metrics.prechecked.get()),

@@ -87,19 +87,11 @@ impl Replica {
             (domain.name().as_bytes().into(), served)
         });
         let domains = served.collect();
-        let old = self.served.swap(Arc::new(Served { rules, domains }));
-        // Freeing a large tree is slow, so this thread outwaits the calls that still read it.
-        while Arc::strong_count(&old) > 1 {
-            std::thread::yield_now();
-        }
+        replace(&self.served, Served { rules, domains });
     }
 
-    pub fn overrides(&self) -> Arc<Overrides> {
-        self.overrides.load_full()
-    }
-
-    pub fn set_overrides(&self, overrides: Arc<Overrides>) {
-        self.overrides.store(overrides);
+    pub fn set_overrides(&self, overrides: Overrides) {
+        replace(&self.overrides, overrides);
     }
 
     pub fn fleet(&self) -> &Arc<Fleet> {
@@ -116,5 +108,13 @@ impl Replica {
 
     pub(super) fn now(&self) -> Now {
         Now { wall: self.clock.wall(), tick: self.clock.tick() }
+    }
+}
+
+/// Freeing a large table is slow, so this thread outwaits the calls that still read the old one.
+fn replace<T>(current: &ArcSwap<T>, new: T) {
+    let old = current.swap(Arc::new(new));
+    while Arc::strong_count(&old) > 1 {
+        std::thread::yield_now();
     }
 }

@@ -88,7 +88,9 @@ impl Limiter {
 
     pub fn is_blocked(&self, domain: &[u8], entries: &[Entry<'_>]) -> bool {
         let (replica, rules) = (self.replica(), self.replica().rules());
-        rules.domain(domain).is_some_and(|domain| replica.overrides().blocks(domain, entries, replica.clock.wall()))
+        rules
+            .domain(domain)
+            .is_some_and(|domain| replica.overrides.load().blocks(domain, entries, replica.clock.wall()))
     }
 
     fn pick(&self, domain: &[u8], entries: &[Entry<'_>], wanted: Option<&str>) -> Result<Target, UsageError> {
@@ -104,7 +106,7 @@ impl Limiter {
 
     fn limits_of(&self, domain: &[u8], entries: &[Entry<'_>]) -> Result<Vec<Target>, UsageError> {
         let (replica, mut identity) = (self.replica(), Identity::default());
-        let (rules, overrides, now) = (replica.rules(), replica.overrides(), replica.clock.wall());
+        let (rules, overrides, now) = (replica.rules(), replica.overrides.load(), replica.clock.wall());
         let rule = rules.domain(domain).ok_or(UsageError::UnknownDomain)?.find(entries, &mut identity);
         let (key, lone) = (Key::descriptor(identity.bytes(), None), rule.is_some_and(|rule| rule.lone));
         let descriptors = smallvec![Descriptor::new(entries.iter().copied(), Cost::Take(0))];

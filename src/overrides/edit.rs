@@ -10,8 +10,9 @@ use super::{Error, Keeper, Record, Source, lines};
 use crate::authoring::explain;
 use crate::bucket::{Algorithm, Micros, Unit};
 use crate::limiter::Override;
-use crate::rules::syntax::{Descriptor, printable};
+use crate::rules::syntax::Descriptor;
 use crate::rules::{Domain, Identity, Rule};
+use crate::text::printable;
 
 /// Each costs every replica most of a kilobyte.
 const MAX_OVERRIDES: usize = 500_000;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{Keeper, lines};
-use crate::rules::Watcher;
-use crate::rules::watch::Snapshot;
+use crate::watch::Snapshot;
+use crate::watch::Watcher;
 
 impl Keeper {
     /// Puts a file in force, and keeps it so for as long as the watcher lives. It fails if the file has a fault.

@@ -1,6 +1,6 @@
 //! The files that operators give: one item on each line.
 
-use crate::rules::syntax::{clip, printable};
+use crate::text::{clip, printable};
 
 const MOST_FAULTS: usize = 10;
 

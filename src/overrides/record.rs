@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::bucket::{Length, Limit, MAX_AMOUNT, Micros, Period, Unit};
 use crate::limiter::{Digest, Override, Overrides};
-use crate::rules::syntax::{Descriptor, clip, hint, printable};
+use crate::rules::syntax::Descriptor;
 use crate::rules::{Domain, Identity, Rules, Spellings, mask};
 use crate::store::Key;
+use crate::text::{clip, hint, printable};
 
 /// Of a domain and a descriptor as they are stored, so a secret's own length does not count.
 const MAX_BYTES: usize = 4096;

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::{Domain, Entry, Identity, Node, Origin, RuleLimit, Rules, Strategy};
 use crate::bucket::Limit;
+use crate::text::printable;
 
 /// Past this many descriptors, only the first value of each list above a rule is tried.
 const MAX_SAMPLES: usize = 2_000_000;
@@ -30,7 +31,7 @@ pub struct Afresh {
 
 impl fmt::Display for Afresh {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {} ({}): {}", super::syntax::printable(&self.domain), self.rule, self.limit, self.reason)?;
+        write!(out, "{} {} ({}): {}", printable(&self.domain), self.rule, self.limit, self.reason)?;
         self.now_at.iter().try_for_each(|origin| write!(out, ", at {origin}"))
     }
 }

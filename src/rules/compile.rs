@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 
 use super::spec::{DescriptorSpec, DomainSpec, LimitSpec, Settings};
-use super::syntax::{clip, escape_key};
+use super::syntax::escape_key;
 use super::yaml::Span;
 use super::{Defaults, Domain, Level, Node, Problems, Rule, RuleLimit, Severity, Source, lint};
 use crate::bucket::Algorithm;
+use crate::text::clip;
 
 const DEFAULT_CUSTOMER_KEY: &str = "customer";
 /// A label is repeated in every descendant, so it is cut at this many characters.

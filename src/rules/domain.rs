@@ -7,6 +7,7 @@ use super::spec::{LimitSpec, Settings};
 use super::yaml::Span;
 use super::{Defaults, Entry, Identity, Level, Node, Origin, Rule, RuleLimit, looks_secret, mask, syntax};
 use crate::bucket::Period;
+use crate::text::printable;
 
 /// A client's value is cut at this many bytes in the name of a statistic.
 const MAX_STAT_VALUE: usize = 200;
@@ -100,7 +101,7 @@ impl Domain {
         match value {
             [] => key.into(),
             _ if self.is_secret(key.as_bytes()) => format!("{key}_{}", mask(value)),
-            _ => format!("{key}_{}", syntax::printable(&String::from_utf8_lossy(value))),
+            _ => format!("{key}_{}", printable(&String::from_utf8_lossy(value))),
         }
     }
 

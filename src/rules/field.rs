@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::{Kind, Section};
-use super::syntax::{clip, did_you_mean, parse_duration};
 use super::yaml::{self, Node, Span, Value};
 use super::{Problems, Severity, Source};
+use crate::text::{clip, did_you_mean, parse_duration};
 
 pub(crate) struct Reader<'a> {
     pub source: &'a Arc<Source>,

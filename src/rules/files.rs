@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Defaults;
-use super::watch::Snapshot;
+use crate::watch::Snapshot;
 
 const LEFTOVERS: [&str; 8] = ["~", "#", ".swp", ".swo", ".bak", ".orig", ".rej", ".tmp"];
 

@@ -1,10 +1,9 @@
 //! The keys of a limit file. The loader checks files against these tables, and the JSON Schema is made from them.
 
 use super::{FailureMode, MAX_LIMITS, Strategy};
-use crate::bucket::MAX_AMOUNT;
+use crate::bucket::{Algorithm, MAX_AMOUNT};
 
 pub(crate) const MAX_LEASE_PERCENT: u64 = 50;
-pub(crate) const ALGORITHMS: [&str; 2] = ["token_bucket", "fixed_window"];
 
 /// One kind of map.
 pub(crate) struct Section {
@@ -63,7 +62,7 @@ static DOMAIN_KEYS: [Key; 4] = [
 ];
 
 static POLICY_KEYS: [Key; 7] = [
-    key("algorithm", Kind::Choice(&ALGORITHMS), "Default: fixed_window for a day or more, else token_bucket."),
+    key("algorithm", Kind::Choice(&Algorithm::NAMES), "Default: fixed_window for a day or more, else token_bucket."),
     key("strategy", Kind::Choice(&Strategy::NAMES), "Where hits are counted. Default: central."),
     key("failure_mode", Kind::Choice(&FailureMode::NAMES), "The answer while Redis gives none. Default: backstop."),
     key("fail_closed_after", Kind::Text, "An outage longer than this, such as 10m, refuses every call."),

@@ -5,8 +5,8 @@ use std::fmt;
 
 use super::compile::Written;
 use super::spec::{DescriptorSpec, DomainSpec, LimitSpec, Settings};
-use super::syntax::hint;
 use super::{Entry, Level, Problems, Selector, Severity};
+use crate::text::hint;
 
 pub(super) fn replaces(specs: &[DomainSpec], problems: &mut Problems) {
     let mut names = BTreeSet::new();

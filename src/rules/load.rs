@@ -2,15 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::field::Reader;
 use super::spec::DomainSpec;
-use super::watch::Snapshot;
 use super::yaml::{self, Span};
 use super::{Defaults, Domain, Problems, Rules, Severity, Source, compile, read};
+use crate::watch::Snapshot;
 
 pub(super) struct Load<'a> {
     defaults: &'a Defaults,
@@ -31,36 +30,6 @@ pub(super) struct Outcome {
 impl Outcome {
     pub fn whole(self) -> Result<Rules, Problems> {
         if self.problems.errors() > 0 { Err(self.problems) } else { Ok(Rules::new(self.good, self.problems)) }
-    }
-}
-
-impl Source {
-    /// Reads a YAML file that is not a limit file. `None`, and a problem, unless it is YAML.
-    pub(crate) fn read_yaml(path: &Path, problems: &mut Problems) -> Option<(Arc<Self>, Vec<yaml::Node>)> {
-        let source = Self::decode(path, super::watch::read_file(path), problems)?;
-        let documents = yaml::parse(&source, Severity::Error, problems)?;
-        Some((source, documents))
-    }
-
-    /// `None`, and a problem, unless the bytes are text.
-    fn decode(path: &Path, bytes: io::Result<Vec<u8>>, problems: &mut Problems) -> Option<Arc<Self>> {
-        let name = path.to_string_lossy();
-        match bytes.map(String::from_utf8) {
-            Ok(Ok(text)) => return Some(Self::new(&name, text)),
-            Ok(Err(error)) => {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                let span = Span { line: memchr::memchr_iter(b'\n', valid).count() as u32 + 1, ..Span::default() };
-                problems.add(
-                    Severity::Error,
-                    &Self::new(&name, ""),
-                    span,
-                    "",
-                    "the file is not UTF-8; save it as UTF-8",
-                );
-            }
-            Err(error) => problems.file_error(&Self::new(&name, ""), format_args!("cannot read the file: {error}")),
-        }
-        None
     }
 }
 

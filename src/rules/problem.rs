@@ -2,76 +2,16 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
-use super::syntax::{clip, printable};
 use super::yaml::Span;
+use super::{Origin, Source};
+use crate::text::{clip, printable};
 
 /// Of each severity. Past this many, problems are only counted.
 const MAX_KEPT: usize = 200;
-/// Characters shown on each side of a problem, and of the problem itself.
-const EXCERPT_REACH: usize = 100;
-
-/// A file's name and text.
-#[derive(Debug)]
-pub(crate) struct Source {
-    pub name: Arc<str>,
-    pub text: String,
-    line_starts: OnceLock<Vec<usize>>,
-}
-
-impl Source {
-    pub fn new(name: &str, text: impl Into<String>) -> Arc<Self> {
-        let mut text = text.into();
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
-        Arc::new(Self { name: printable(name).into(), text, line_starts: OnceLock::new() })
-    }
-
-    pub fn origin(&self, span: Span) -> Origin {
-        Origin { file: self.name.clone(), line: span.line }
-    }
-
-    /// Counts from 1.
-    pub fn line(&self, number: u32) -> Option<&str> {
-        let starts = self.line_starts.get_or_init(|| {
-            std::iter::once(0).chain(memchr::memchr_iter(b'\n', self.text.as_bytes()).map(|at| at + 1)).collect()
-        });
-        self.text[*starts.get((number as usize).checked_sub(1)?)?..].lines().next()
-    }
-
-    fn excerpt(&self, span: Span) -> Option<(String, Range<usize>)> {
-        let skipped = (span.column as usize).saturating_sub(EXCERPT_REACH);
-        let shown = |c: char| if c.is_control() && c != '\t' { '\u{fffd}' } else { c };
-        let mut chars = self.line(span.line)?.chars().skip(skipped).map(shown);
-        let mut text: String = chars.by_ref().take(span.column as usize - skipped).collect();
-        let start = text.len();
-        text.extend(chars.by_ref().take((span.length as usize).clamp(1, EXCERPT_REACH)));
-        let marked = start..text.len();
-        text.extend(chars.take(EXCERPT_REACH));
-        Some((text, marked))
-    }
-}
-
-/// Where something is written. The line is 0 for what has no lines, such as an xDS resource.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Origin {
-    pub file: Arc<str>,
-    pub line: u32,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            0 => out.write_str(&self.file),
-            line => write!(out, "{}:{line}", self.file),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::field::Field;
-use super::format::{self, ALGORITHMS, DESCRIPTOR, DOMAIN, LIMIT, MASK, REPLACED, Section};
+use super::format::{self, DESCRIPTOR, DOMAIN, LIMIT, MASK, REPLACED, Section};
 use super::network::{Mask, Network};
 use super::spec::{DescriptorSpec, DomainSpec, LimitSpec, Options, Settings};
-use super::syntax::{did_you_mean, printable};
 use super::yaml::{Span, Value};
 use super::{FailureMode, MAX_LIMITS, Selector, Source, Strategy};
 use crate::bucket::{Algorithm, Period, Start, Unit};
+use crate::text::{did_you_mean, printable};
 
 /// envoyproxy/ratelimit accepts these keys in any map, and ignores them where they mean nothing.
 const ACCEPTED_ANYWHERE: [&str; 16] = [
@@ -80,7 +80,7 @@ fn open(field: &Field<'_>, section: &Section) -> Option<()> {
 fn settings(map: &Field<'_>) -> Settings {
     let choice = |name, names: &[&str]| map.get(name)?.choice(names);
     Settings {
-        algorithm: choice("algorithm", &ALGORITHMS).map(|at| [Algorithm::TokenBucket, Algorithm::FixedWindow][at]),
+        algorithm: choice("algorithm", &Algorithm::NAMES).map(|at| Algorithm::ALL[at]),
         strategy: choice("strategy", &Strategy::NAMES).map(|at| Strategy::ALL[at]),
         failure_mode: choice("failure_mode", &FailureMode::NAMES).map(|at| FailureMode::ALL[at]),
         fail_closed_after: map.get("fail_closed_after").and_then(|field| field.duration()),

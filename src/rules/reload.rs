@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::load::{Load, Outcome};
-use super::watch::{Digest, Snapshot, Watcher};
 use super::{Afresh, Defaults, Domain, Problems, Rules, files};
+use crate::watch::{Digest, Snapshot, Watcher};
 
 #[derive(Debug)]
 pub struct Reload {

@@ -4,8 +4,8 @@ use prost::Message;
 use prost_types::Any;
 use serde_json::{Value, json};
 
-use super::syntax::{clip, printable};
 use super::{Defaults, Problems, Rules, Source};
+use crate::text::{clip, printable};
 use crate::wire::rate_limit_config::{Descriptor, Policy};
 use crate::wire::{RateLimitConfig, struct_to_json};
 

@@ -29,8 +29,8 @@ use super::reload::Reloads;
 use super::{Error, http};
 use crate::limiter::Limiter;
 use crate::overrides::Keeper;
-use crate::rules::Watcher;
 use crate::store::redis::Redis;
+use crate::watch::Watcher;
 
 const MAX_CONNECTIONS: usize = 256;
 /// For an import, and for a list of descriptors.

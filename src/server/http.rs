@@ -24,6 +24,7 @@ use super::health::Health;
 use super::json;
 use super::request::body::{Account, Refusal};
 use super::service::Service;
+use crate::text::{clip, printable};
 use crate::wire::rate_limit_response::Code;
 
 /// For a client to send a request's headers, which is also how long a connection may stay idle.
@@ -118,7 +119,6 @@ fn status_of(refusal: &Refusal) -> StatusCode {
 
 /// A parser's message can quote the request, so it is escaped and marked as text.
 fn plain(status: StatusCode, message: impl ToString) -> Response {
-    let message: String =
-        message.to_string().chars().take(500).map(|it| if it.is_control() { '\u{fffd}' } else { it }).collect();
-    (status, [("x-content-type-options", "nosniff")], message + "\n").into_response()
+    (status, [("x-content-type-options", "nosniff")], printable(&clip(&message.to_string(), 500)) + "\n")
+        .into_response()
 }

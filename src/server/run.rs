@@ -22,8 +22,8 @@ use super::workers::Workers;
 use super::{Error, Settings, grpc, http, welcome};
 use crate::clock::Clock;
 use crate::limiter::Replica;
-use crate::rules::Watcher;
 use crate::telemetry::{Process, traces};
+use crate::watch::Watcher;
 
 /// With the default drain delay, these end inside the 10 s that Docker waits before it kills.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(4);

@@ -8,7 +8,8 @@ use prometheus_client::registry::Registry;
 use super::reload::Reloads;
 use super::{Error, xds};
 use crate::limiter::Replica;
-use crate::rules::{Defaults, Loader, Watcher};
+use crate::rules::{Defaults, Loader};
+use crate::watch::Watcher;
 
 #[derive(Clone, Debug)]
 pub enum Limits {

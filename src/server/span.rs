@@ -2,22 +2,18 @@
 
 use opentelemetry::{Array, StringValue, Value};
 
-use crate::limiter::{Decision, Request, Status, Verdict};
+use crate::limiter::{Decision, Request, Status};
 use crate::rules::Rules;
-use crate::rules::syntax::{clip, escape};
+use crate::rules::syntax::escape;
 use crate::telemetry::traces::Span;
+use crate::text::clip;
 
 const MAX_DESCRIPTORS: usize = 16;
 const MAX_CHARACTERS: usize = 256;
 
 pub fn describe(span: &mut Span, request: &Request<'_>, decision: &Decision, rules: &Rules) {
-    let result = match decision.verdict {
-        Verdict::Admitted => "admitted",
-        Verdict::Refused => "refused",
-        Verdict::Unavailable => "error",
-    };
     span.set("ratelimit.domain", escape(&request.domain[..request.domain.len().min(MAX_CHARACTERS)]));
-    span.set("ratelimit.result", result);
+    span.set("ratelimit.result", decision.verdict.name());
     // Only a known domain says which of its keys are secret.
     if let Some(domain) = rules.domain(request.domain) {
         span.set("ratelimit.descriptors", list(request.descriptors.iter().map(|it| domain.show(&it.entries))));

@@ -18,9 +18,9 @@ use super::service::ServiceMetrics;
 use super::{Error, http};
 use crate::limiter::{Replica, Verdict};
 use crate::rules::Rules;
-use crate::rules::syntax::printable;
 use crate::telemetry::Subject;
 use crate::telemetry::stats::{self, Mapper, Stats, statsd};
+use crate::text::printable;
 
 const INDEX: &str = "/rlconfig: the limits in force\n/stats: every counter\n";
 

@@ -35,7 +35,7 @@ impl Deployments {
 
     pub fn register(&self, registry: &mut Registry) {
         if self.main.is_some() {
-            Redis::register_together(registry, &self.labelled().collect::<Vec<_>>());
+            Redis::register(registry, &self.labelled().collect::<Vec<_>>());
         }
     }
 

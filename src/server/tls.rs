@@ -18,8 +18,8 @@ use tokio_rustls::server::TlsStream;
 use webpki::EndEntityCert;
 
 use super::socket::Io;
-use crate::rules::watch::{Snapshot, Watcher};
 use crate::tls::{Error, Identity, provider, read_authorities};
+use crate::watch::{Snapshot, Watcher};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// A client that is refused tries again and again, so one refusal in this long is logged.

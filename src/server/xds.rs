@@ -15,9 +15,9 @@ use tonic::{Code, Extensions, Request, Status};
 
 use super::Error;
 use super::reload::Reloads;
-use crate::rules::syntax::{clip, printable};
 use crate::rules::xds::{self, TYPE_URL};
 use crate::rules::{Defaults, Reload};
+use crate::text::{clip, printable};
 use crate::tls::{self, Dialer};
 use crate::wire::discovery::DiscoveryRequest;
 use crate::wire::discovery::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;

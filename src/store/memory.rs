@@ -1,6 +1,6 @@
 //! The table of buckets in this process: sharded, capped, and swept as it is used.
 
-mod shard;
+mod map;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Key;
 use crate::clock::Tick;
-use shard::{Name, Shard};
+use map::{Map, Name};
 
 /// One for each value of a digest's last byte. So many keep a shard's growth to a short pause.
 const SHARDS: usize = 256;
@@ -28,7 +28,7 @@ pub trait Resident: Default {
 }
 
 pub struct Table<R> {
-    shards: Box<[Mutex<Part<R>>]>,
+    shards: Box<[Mutex<Shard<R>>]>,
     cap: usize,
     len: AtomicUsize,
     evicted: AtomicU64,
@@ -36,8 +36,8 @@ pub struct Table<R> {
 }
 
 #[derive(Default)]
-struct Part<R> {
-    records: Shard<R>,
+struct Shard<R> {
+    records: Map<R>,
     /// Where sweeping goes on.
     cursor: usize,
 }
@@ -45,7 +45,7 @@ struct Part<R> {
 /// The shards of some keys, held together so that a call changes all of its buckets or none.
 pub struct Locked<'a, R> {
     table: &'a Table<R>,
-    shards: SmallVec<[(u8, MutexGuard<'a, Part<R>>); 4]>,
+    shards: SmallVec<[(u8, MutexGuard<'a, Shard<R>>); 4]>,
     now: Tick,
 }
 
@@ -104,7 +104,7 @@ impl<R: Resident> Locked<'_, R> {
     }
 }
 
-impl<R: Resident> Part<R> {
+impl<R: Resident> Shard<R> {
     /// Looks at the next `count` records, and returns how many it dropped.
     fn sweep(&mut self, count: usize, now: Tick) -> usize {
         let before = self.records.len();

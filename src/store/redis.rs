@@ -60,13 +60,8 @@ impl Redis {
         heartbeat.leave().await;
     }
 
-    /// Adds the metrics, with `store` as their `store` label.
-    pub fn register(&self, registry: &mut Registry, store: &str) {
-        Self::register_together(registry, &[(self, store)]);
-    }
-
-    /// For several stores in one registry, where each metric may be described only once.
-    pub fn register_together(registry: &mut Registry, stores: &[(&Self, &str)]) {
+    /// Takes all the stores, each with its `store` label, since a registry may describe a metric only once.
+    pub fn register(registry: &mut Registry, stores: &[(&Self, &str)]) {
         let stores = stores.iter().map(|(redis, label)| (Arc::clone(&redis.0), (*label).to_owned()));
         registry.register_collector(Box::new(metrics::Metrics(stores.collect())));
     }

@@ -1,24 +1,19 @@
 //! What this process knows of one shard's health: a breaker that every thread shares.
 
-use std::pin::{Pin, pin};
+mod vigil;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Sleep;
 
+pub(super) use self::vigil::{Vigil, within};
 use super::{Down, Transport};
 use crate::clock::{Clock, Tick};
 
-/// Silence is counted in slices, so that a stall of this process, however long, counts as one.
-const SLICE: Duration = Duration::from_millis(25);
 /// The least silence that means death. A fork or a slow command pauses a healthy Redis for less.
 pub(super) const LEAST_PATIENCE: Duration = Duration::from_secs(1);
-/// How long past its patience a batch waits on a shard that is down, since a late reply still settles its calls.
-const LATE_REPLY: Duration = Duration::from_secs(4);
-/// How long a doubtful connection is given once the shard is known to answer on others.
-const OVERTAKEN: Duration = Duration::from_millis(300);
 const PROBE_WHILE_UP: Duration = Duration::from_millis(500);
 const PROBE_WHILE_DOWN: Duration = Duration::from_millis(100);
 /// The log calls an outage over after this many quiet rounds, so that a shard that flaps is loud once.
@@ -71,7 +66,7 @@ impl Shard {
             let was_down = self.is_down();
             if was_down || answers == self.answers.load(Relaxed) {
                 vigil.drop_stale_connection(&mut transport);
-                let generation = vigil.generation;
+                let generation = vigil.generation();
                 // A connection made into a partition backs off, so a fresh one notices the healing sooner.
                 let give_up = |waited| generation != self.generation() || self.is_down() && waited >= LEAST_PATIENCE;
                 if !vigil.attend(transport.probe(), give_up).await {
@@ -171,75 +166,4 @@ impl Shard {
     fn since(&self, tick: Tick) -> Duration {
         Duration::from_micros(self.clock.tick().saturating_sub(tick))
     }
-}
-
-/// Waits on one connection to a shard, and decides what its silence means.
-pub(super) struct Vigil<'a> {
-    shard: &'a Shard,
-    generation: u64,
-    /// Kept from one wait to the next, so that a quick reply sets no timer.
-    slice: Pin<Box<Sleep>>,
-}
-
-impl<'a> Vigil<'a> {
-    pub fn new(shard: &'a Shard) -> Self {
-        Self { shard, generation: shard.generation(), slice: Box::pin(shard.clock.sleep(SLICE)) }
-    }
-
-    pub fn drop_stale_connection(&mut self, transport: &mut impl Transport) {
-        let generation = self.shard.generation();
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            transport.disconnect();
-        }
-    }
-
-    /// Whether `work` succeeded. `give_up` is asked after each slice, with the time waited.
-    pub async fn attend(
-        &mut self,
-        work: impl Future<Output = Result<(), Down>>,
-        mut give_up: impl FnMut(Duration) -> bool,
-    ) -> bool {
-        let shard = self.shard;
-        let mut work = pin!(work);
-        let mut answers = shard.answers.load(Relaxed);
-        let [mut waited, mut silent, mut overtaken] = [Duration::ZERO; 3];
-        loop {
-            tokio::select! {
-                biased;
-                result = &mut work => return result.map_err(|down| self.trip(down)).is_ok(),
-                () = &mut self.slice => self.slice.set(shard.clock.sleep(SLICE)),
-            }
-            waited += SLICE;
-            let earlier = std::mem::replace(&mut answers, shard.answers.load(Relaxed));
-            silent = if answers == earlier { silent + SLICE } else { Duration::ZERO };
-            if silent > shard.patience && !shard.is_down() {
-                self.trip(Down::silent(shard.patience));
-            }
-            let doubtful = waited > shard.patience || self.generation != shard.generation();
-            overtaken = if doubtful && !shard.is_down() { overtaken + SLICE } else { Duration::ZERO };
-            if give_up(waited) || overtaken > OVERTAKEN || waited > shard.patience.saturating_add(LATE_REPLY) {
-                return false;
-            }
-        }
-    }
-
-    /// What an old connection suffers says nothing of a shard that has since recovered or moved.
-    fn trip(&self, down: Down) {
-        if self.generation == self.shard.generation() {
-            self.shard.trip(down);
-        }
-    }
-}
-
-/// A timeout that a stall of this process does not use up.
-pub(super) async fn within<T>(clock: &Clock, limit: Duration, work: impl Future<Output = T>) -> Result<T, Down> {
-    let mut work = pin!(work);
-    for _ in 0..limit.as_micros().div_ceil(SLICE.as_micros()) {
-        tokio::select! {
-            biased;
-            result = &mut work => return Ok(result),
-            () = clock.sleep(SLICE) => {}
-        }
-    }
-    Err(Down::silent(limit))
 }

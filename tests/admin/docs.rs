@@ -1,7 +1,7 @@
 use std::fs;
 
 use crate::Operate;
-use crate::support::{Ran, Redis, Spillway, http, repository, repository_text, spillway_command};
+use crate::support::{Ran, Redis, Spillway, blocks, http, repository, repository_text, spillway_command};
 
 /// The words of what a command prints, less the times and rates that differ from run to run.
 fn steady(text: &str) -> Vec<&str> {
@@ -17,7 +17,7 @@ async fn the_commands_files_and_requests_on_the_page_work_as_shown() {
     let start = || Spillway::with_path(repository("config")).redis(&redis.url()).patient();
     let server = start().start().await;
     assert_eq!(server.admitted_of(12, "route=export,customer=acme").await, 10);
-    for (language, block) in page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
+    for (language, block) in blocks(&page) {
         match language {
             "console" => {
                 for (typed, shown) in block.split("$ spillway ").skip(1).map(|rest| rest.split_once('\n').unwrap()) {

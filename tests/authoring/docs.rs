@@ -1,12 +1,7 @@
 use spillway::rules::{Defaults, Rules, json_schema};
 
 use crate::Folder;
-use crate::support::repository_text;
-
-/// The language and text of each fenced block of a page.
-fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
-    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
-}
+use crate::support::{blocks, examples, repository_text};
 
 #[test]
 fn the_reference_has_every_key_and_its_examples_load() {
@@ -16,7 +11,6 @@ fn the_reference_has_every_key_and_its_examples_load() {
             assert!(page.contains(&format!("`{key}`")), "docs/limits.md lacks `{key}`");
         }
     }
-    assert!(blocks(&page).count() > 0);
     for (_, example) in blocks(&page) {
         let rules = Rules::parse("example", example, &Defaults::default()).unwrap();
         assert!(rules.warnings().is_empty(), "{}", rules.warnings());
@@ -32,7 +26,6 @@ fn without_line_numbers(text: &str) -> Vec<&str> {
 #[test]
 fn the_commands_print_what_the_page_shows() {
     let (page, folder) = (repository_text("docs/checking.md"), Folder::with(&[]));
-    assert!(blocks(&page).count() > 0);
     for (language, block) in blocks(&page) {
         let (first, rest) = block.split_once('\n').unwrap();
         match language {
@@ -50,5 +43,5 @@ fn the_recipes_on_the_page_are_those_in_the_files() {
     let files = ["plans", "costly-route", "anonymous", "login", "llm-tokens"]
         .map(|recipe| ["limits", "envoy"].map(|file| repository_text(&format!("docs/recipes/{recipe}/{file}.yaml"))));
     let page = repository_text("docs/recipes.md");
-    assert_eq!(blocks(&page).map(|(_, block)| block).collect::<Vec<_>>(), files.concat());
+    assert_eq!(examples(&page, "yaml"), files.concat());
 }

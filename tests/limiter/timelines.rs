@@ -56,7 +56,7 @@ fn set_override(node: &Node, descriptor: &str, limit: Override, until: u64) {
     replica.rules().domain(b"api").unwrap().find(&entries(descriptor), &mut identity);
     let mut overrides = Overrides::default();
     overrides.add_limit(Key::descriptor(identity.bytes(), None).digest, limit, until);
-    replica.set_overrides(Arc::new(overrides));
+    replica.set_overrides(overrides);
 }
 
 over_every_store! {
@@ -275,7 +275,7 @@ over_every_store! {
         let mut overrides = Overrides::default();
         let entry = entries("customer=a")[0];
         overrides.add_block(entry.key, &Overrides::block_digests(b"api", entry, &Default::default()), u64::MAX);
-        node.limiter.replica().set_overrides(Arc::new(overrides));
+        node.limiter.replica().set_overrides(overrides);
         for text in ["customer=a", "path=/x,customer=a", "customer=a *0"] {
             assert_eq!(node.call(text).await.statuses[0].refusal().unwrap().basis, Basis::Block);
         }

@@ -129,7 +129,7 @@ impl Store {
 
     pub fn metrics(&self) -> Metrics {
         let (mut registry, mut page) = (Registry::default(), String::new());
-        self.redis.register(&mut registry, "main");
+        redis::Redis::register(&mut registry, &[(&self.redis, "main")]);
         prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
         Metrics(page)
     }

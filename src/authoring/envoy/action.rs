@@ -5,6 +5,7 @@ use std::fmt;
 use super::config::Proto;
 use crate::rules::yaml::{Node, Span};
 use crate::rules::{Domain, Entry, looks_secret, syntax};
+use crate::text::printable;
 
 /// A descriptor has a form for each subset of the entries that Envoy may skip. Only this many are varied.
 const MAX_SKIPPED: usize = 6;
@@ -120,7 +121,7 @@ impl Part {
         let is_secret = |key: &[u8]| domain.map_or(looks_secret(key), |domain| domain.is_secret(key));
         let show = |Self { key, value }: &Self| match value {
             Value::Fixed(value) => syntax::show(&[Entry { key: key.as_bytes(), value: value.as_bytes() }], is_secret),
-            Value::Varies(from) => format!("{}=<{}>", syntax::escape_key(key.as_bytes()), syntax::printable(from)),
+            Value::Varies(from) => format!("{}=<{}>", syntax::escape_key(key.as_bytes()), printable(from)),
         };
         parts.iter().map(show).collect::<Vec<_>>().join(",")
     }

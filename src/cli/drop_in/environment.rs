@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::rules::syntax::{parse_duration, printable};
 use crate::server::{Error, resolve};
+use crate::text::{parse_duration, printable};
 use crate::tls::Identity;
 
 pub struct Environment {

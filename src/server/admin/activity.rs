@@ -13,8 +13,9 @@ use super::traffic::{Kind, Sample, Samples, Seen, Tap, Traffic, is_cut};
 use crate::bucket::SECOND;
 use crate::clock::Tick;
 use crate::limiter::{Basis, LimitStatus, Replica, Verdict};
-use crate::rules::syntax::{clip, escape, escape_key, printable};
+use crate::rules::syntax::{escape, escape_key};
 use crate::rules::{Rules, mask};
+use crate::text::{clip, printable};
 
 const SLICE: Tick = 10 * SECOND;
 /// Of each ranking, in each slice. With [`MAX_TEXT`] this bounds the memory, whatever clients send.
@@ -72,7 +73,7 @@ impl Activity {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         loop {
             seconds.tick().await;
-            let totals = [Verdict::Admitted, Verdict::Refused, Verdict::Unavailable].map(|it| self.replica.calls(it));
+            let totals = Verdict::ALL.map(|it| self.replica.calls(it));
             let mut state = self.state.lock();
             let [admitted, refused, error] = std::array::from_fn(|index| totals[index] - state.totals[index]);
             state.totals = totals;

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::reply::{Body, Failure, large};
 use super::{Peer, Shared};
 use crate::overrides::{Changed, Error, Record, Which};
-use crate::rules::syntax::printable;
+use crate::text::printable;
 
 #[derive(Deserialize)]
 pub struct Filter {

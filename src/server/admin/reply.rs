@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::api::Refusal;
 use crate::overrides;
-use crate::rules::syntax::{clip, printable};
+use crate::text::{clip, printable};
 
 pub struct Failure(StatusCode, String);
 

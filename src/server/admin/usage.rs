@@ -15,8 +15,9 @@ use crate::authoring::explain;
 use crate::bucket::{MAX_AMOUNT, SECOND};
 use crate::limiter::{Limiter, Usage, UsageError};
 use crate::overrides::is_mask;
-use crate::rules::syntax::{Descriptor, printable};
+use crate::rules::syntax::Descriptor;
 use crate::rules::{Entry, Strategy};
+use crate::text::printable;
 
 const MAX_DESCRIPTORS: usize = 200_000;
 /// Enough to fill Redis's batches, and too few to fill its queue.

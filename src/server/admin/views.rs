@@ -13,9 +13,10 @@ use super::api::TOP_SECONDS;
 use super::reply::{Body, Failure, large};
 use super::{Shared, usage};
 use crate::authoring::{self, RuleView};
-use crate::rules::syntax::{Descriptor, printable};
+use crate::rules::syntax::Descriptor;
 use crate::rules::{Domain, Rule};
 use crate::telemetry::Outcome;
+use crate::text::printable;
 
 /// Of each domain. `spillway check` lists them all.
 const LISTED_RULES: usize = 200;

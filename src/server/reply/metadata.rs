@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::limiter::{Basis, Decision, LimitStatus, Status, Verdict};
 use crate::rules::FailureMode;
-use crate::rules::syntax::printable;
+use crate::text::printable;
 use crate::wire::{RateLimitDescriptor, RateLimitRequest, struct_from_json, value_from_json};
 
 pub type Fields = BTreeMap<String, Value>;

@@ -116,9 +116,7 @@ impl Metrics {
         let mut rows = Vec::new();
         for (store, label) in &self.0 {
             for shard in shards(store) {
-                // The encoder does not escape, and a name comes from a flag or from Redis.
-                let name = shard.name.replace(['"', '\\', '\n'], "_");
-                rows.push(([("store", label.clone()), ("shard", name)], shard));
+                rows.push(([("store", label.clone()), ("shard", shard.name.clone())], shard));
             }
         }
         for (kind, metrics) in [(MetricType::Gauge, &SHARD_GAUGES[..]), (MetricType::Counter, &SHARD_COUNTERS[..])] {

@@ -1,4 +1,4 @@
-//! One shard of the table: a map that can be walked and sampled by position.
+//! A map that can be walked and sampled by position.
 
 use std::hash::BuildHasher;
 
@@ -11,14 +11,14 @@ const CHUNK: usize = 32;
 pub(super) type Name = [u8; 16];
 
 #[derive(Default)]
-pub(super) struct Shard<R> {
+pub(super) struct Map<R> {
     positions: HashTable<u32>,
     chunks: Vec<Vec<(Name, R)>>,
     /// Seeded, since clients can search for digests that share their first bits.
     hasher: DefaultHashBuilder,
 }
 
-impl<R> Shard<R> {
+impl<R> Map<R> {
     pub fn len(&self) -> usize {
         self.positions.len()
     }
@@ -83,18 +83,18 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_plain_map() {
-        let (mut shard, mut plain) = (Shard::default(), std::collections::HashMap::new());
+        let (mut map, mut plain) = (Map::default(), std::collections::HashMap::new());
         let mut random = fastrand::Rng::with_seed(7);
         for step in 0..20_000 {
             let name = random.u128(..if step < 15_000 { 300 } else { 3 }).to_le_bytes();
-            let at = shard.position(&name);
-            assert_eq!(at.map(|at| *shard.record(at)), plain.remove(&name));
+            let at = map.position(&name);
+            assert_eq!(at.map(|at| *map.record(at)), plain.remove(&name));
             match at {
-                Some(at) => shard.remove(at),
-                None => _ = (shard.push(name, step), plain.insert(name, step)),
+                Some(at) => map.remove(at),
+                None => _ = (map.push(name, step), plain.insert(name, step)),
             }
-            shard.shrink();
-            assert_eq!(shard.len(), plain.len());
+            map.shrink();
+            assert_eq!(map.len(), plain.len());
         }
     }
 }
