@@ -1,6 +1,7 @@
 //! gRPC, HTTP, admin, TLS, start and drain. It knows nothing of bucket arithmetic.
 
 pub mod admin;
+mod budget;
 mod grpc;
 mod health;
 mod http;

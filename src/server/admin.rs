@@ -17,14 +17,15 @@ use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
-use axum::{Extension, Router, middleware};
+use axum::{Router, middleware};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use self::activity::Activity;
 pub use self::guard::Token;
 pub use self::traffic::Traffic;
-use super::listen::{Accepted, Listener};
+use super::http::Peer;
+use super::listen::Listener;
 use super::reload::Reloads;
 use super::{Error, http};
 use crate::limiter::Limiter;
@@ -68,10 +69,6 @@ struct Shared {
     keeper: Arc<Keeper>,
     activity: Activity,
 }
-
-/// Who made a change, for the log.
-#[derive(Clone, Copy)]
-struct Peer(SocketAddr);
 
 pub struct Admin {
     listener: Option<Listener>,
@@ -123,15 +120,10 @@ impl Admin {
     /// Runs on the control thread until `closing`.
     pub async fn run(self, closing: CancellationToken) {
         let (shared, router) = (&self.shared, router(self.shared.clone(), self.token));
-        let serve = |Accepted { stream, permit }: Accepted| {
-            let Ok(peer) = stream.peer_addr() else { return };
-            let connection = http::serve(stream, router.clone().layer(Extension(Peer(peer))), closing.clone());
-            tokio::spawn(async move { (connection.await, permit) });
-        };
         let port = async {
             let Some(listener) = self.listener else { return };
             let watch = closing.run_until_cancelled(shared.activity.run());
-            tokio::join!(listener.accept(MAX_CONNECTIONS, closing.clone(), serve), watch);
+            tokio::join!(http::serve_pages(listener, router, MAX_CONNECTIONS, closing.clone()), watch);
         };
         tokio::join!(port, closing.run_until_cancelled(shared.keeper.run()));
     }

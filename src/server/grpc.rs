@@ -2,30 +2,33 @@
 //!
 //! Calls run inside their connection's task, straight on h2. A task for each, through hyper, costs more than deciding it.
 
+mod expiry;
 mod framing;
 mod others;
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use h2::Reason;
 use h2::server::{Builder, Connection, SendResponse};
+use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::unconstrained;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
-use self::framing::Received;
+pub use self::expiry::ConnectionAge;
+use self::expiry::{Client, PATIENCE};
+use self::framing::{Outgoing, Received};
 pub use self::others::other_services;
-use super::request::body::{Account, Refusal};
+use super::request::body::{self, Refusal};
 use super::request::{self, MAX_MESSAGE_BYTES};
 use super::service::{Caller, Service};
 
@@ -42,32 +45,20 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// Sticky routing copies a client's header into the call's own, and Envoy accepts 60 KiB. Under the usual 16 KiB, a
 /// client could fail the call with a long one and so lift its limits.
 const MAX_HEADER_BYTES: u32 = 128 << 10;
-/// For a client to send its first call, and for its last ones to finish.
-const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Has clients connect again, so that a balancer of connections can spread them over new replicas.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConnectionAge {
-    /// Each connection gets up to a tenth more or less, so that they do not all end together.
-    pub max: Duration,
-    /// For its last calls to finish.
-    pub grace: Duration,
+/// What all the connections of the gRPC port share.
+#[derive(Clone)]
+pub struct Port {
+    pub others: Routes,
+    pub age: Option<ConnectionAge>,
+    pub closing: CancellationToken,
+    /// Connections that the port had no room for.
+    pub refused: Counter,
 }
 
-impl ConnectionAge {
-    pub fn new(max: Duration) -> Self {
-        Self { max, grace: PATIENCE }
-    }
-}
-
-/// Serves until the client leaves or, after `closing` or its `age`, until its calls are answered.
-pub async fn serve<Io>(
-    io: Io,
-    service: Arc<Service>,
-    others: Routes,
-    age: Option<ConnectionAge>,
-    closing: CancellationToken,
-) where
+/// Serves until the client leaves or, once the connection has expired, until its calls are answered.
+pub async fn serve<Io>(io: Io, service: Arc<Service>, port: Port)
+where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let handshake = Builder::new()
@@ -79,28 +70,35 @@ pub async fn serve<Io>(
         .handshake(io);
     let Ok(Ok(mut connection)) = timeout(PATIENCE, handshake).await else { return };
 
-    let (used, account) = (Arc::new(AtomicBool::new(false)), Account::default());
+    let (client, others) = (Arc::<Client>::default(), port.others.clone());
     let mut calls = FuturesUnordered::new();
-    let mut answer = |connection: &mut Connection<Io, Bytes>, context: &mut Context<'_>| {
+    let mut answer = |connection: &mut Connection<Io, Outgoing>, context: &mut Context<'_>| {
+        // Past the cap on memory, a client gets no more replies until it has read some.
+        if client.is_behind() && connection.poll_closed(context)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
         // Accepting also writes, so all that has arrived is taken in first, and its replies leave together.
-        while let Poll::Ready(next) = connection.poll_accept(context) {
+        while !client.is_behind()
+            && let Poll::Ready(next) = connection.poll_accept(context)
+        {
             let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
-            used.store(true, Relaxed);
+            client.note_call();
             if request.uri().path() == PATH {
                 let timeout = request.headers().get("grpc-timeout").and_then(|it| parse_timeout(it.to_str().ok()?));
                 let caller = service.caller(request.headers(), timeout);
-                calls.push(should_rate_limit(&service, &account, caller, Received(request.into_body()), respond));
+                calls.push(should_rate_limit(&service, &client, caller, Received(request.into_body()), respond));
             } else {
-                tokio::spawn(others::call(others.clone(), account.clone(), request.map(Received), respond));
+                tokio::spawn(others::call(others.clone(), client.clone(), request.map(Received), respond));
             }
         }
+        client.note_written();
         // The open calls are bounded, and Tokio's budget would only have most of them polled twice.
-        while let Poll::Ready(Some(())) = unconstrained(calls.next()).poll_unpin(context) {}
+        while !client.is_behind() && unconstrained(calls.next()).poll_unpin(context) == Poll::Ready(Some(())) {}
         Poll::<Result<(), h2::Error>>::Pending
     };
 
     // A task of its own, so that no call pays for polling its timer.
-    let mut expired = AbortOnDropHandle::new(tokio::spawn(expiry(used.clone(), age, closing)));
+    let mut expired = AbortOnDropHandle::new(tokio::spawn(client.clone().expiry(port)));
     let ended = tokio::select! {
         biased;
         ended = poll_fn(|context| answer(&mut connection, context)) => Ok(ended),
@@ -116,36 +114,25 @@ pub async fn serve<Io>(
     };
     if let Err(error) = ended {
         tracing::debug!(%error, "a gRPC connection failed");
-    }
-}
-
-/// Waits until a connection is to close, and gives the time that its last calls may take.
-async fn expiry(used: Arc<AtomicBool>, age: Option<ConnectionAge>, closing: CancellationToken) -> Duration {
-    let aged = async {
-        let life = age.map_or(Duration::MAX, |age| age.max.mul_f64(0.9 + fastrand::f64() / 5.0));
-        sleep(life.min(PATIENCE)).await;
-        if !used.load(Relaxed) {
-            return PATIENCE;
+        // h2 ends a connection this way when it has refused too many of its calls.
+        if error.reason() == Some(Reason::ENHANCE_YOUR_CALM) {
+            client.warn_unless_called();
         }
-        let Some(age) = age else { return pending().await };
-        sleep(life.saturating_sub(PATIENCE)).await;
-        age.grace
-    };
-    closing.run_until_cancelled(aged).await.unwrap_or(PATIENCE)
+    }
 }
 
 async fn should_rate_limit(
     service: &Service,
-    account: &Account,
+    client: &Client,
     mut caller: Caller,
     body: Received,
-    mut respond: SendResponse<Bytes>,
+    mut respond: SendResponse<Outgoing>,
 ) {
     // This is how Envoy says that the deadline passed while the call sat in the network's buffers.
     if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
         caller.give_up();
     }
-    let body = account.read(body, MAX_MESSAGE_BYTES).await;
+    let body = body::read(body, MAX_MESSAGE_BYTES, &client.received).await;
     let reply = match body.map_err(Status::from).and_then(framing::message).and_then(request::decode) {
         Ok(message) => tokio::select! {
             biased;
@@ -155,7 +142,7 @@ async fn should_rate_limit(
         Err(status) => Err(service.turn_away(caller, status)),
     };
     match reply {
-        Ok(reply) => framing::send_message(&mut respond, &reply),
+        Ok(reply) => framing::send_message(&mut respond, &reply, &client.unsent),
         Err(status) => framing::send_status(&mut respond, status),
     }
 }
@@ -163,7 +150,7 @@ async fn should_rate_limit(
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::TooLarge(_) | Refusal::NoRoom => Code::ResourceExhausted,
+            Refusal::TooLarge(_) | Refusal::NoRoom(_) => Code::ResourceExhausted,
             Refusal::TooSlow => Code::DeadlineExceeded,
             Refusal::Broken(_) => Code::Cancelled,
         };

@@ -1,13 +1,14 @@
 //! The HTTP port: `/healthcheck`, `/metrics` and `POST /json`.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
@@ -20,9 +21,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use super::budget::Account;
 use super::health::Health;
 use super::json;
-use super::request::body::{Account, Refusal};
+use super::listen::{Accepted, Listener};
+use super::request::body::{self, Refusal};
 use super::service::Service;
 use crate::text::{clip, printable};
 use crate::wire::rate_limit_response::Code;
@@ -34,6 +37,10 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Each page can be tens of megabytes, and a scraper that times out sends another request.
 static PAGE_WRITERS: Semaphore = Semaphore::const_new(2);
+
+/// Who asked, for the log.
+#[derive(Clone, Copy)]
+pub struct Peer(pub SocketAddr);
 
 pub fn router(service: Arc<Service>, health: Arc<Health>, registry: Arc<Registry>) -> Router {
     Router::new()
@@ -63,6 +70,16 @@ where
     }
 }
 
+/// Serves a port's pages on the calling thread, away from the calls. Handlers can ask for the [`Peer`].
+pub async fn serve_pages(listener: Listener, router: Router, most: usize, closing: CancellationToken) {
+    let take = |Accepted { stream, permit }: Accepted| {
+        let Ok(peer) = stream.peer_addr() else { return };
+        let connection = serve(stream, router.clone().layer(Extension(Peer(peer))), closing.clone());
+        tokio::spawn(async move { (connection.await, permit) });
+    };
+    listener.accept(most, closing.clone(), take).await;
+}
+
 async fn healthcheck(State(health): State<Arc<Health>>) -> (StatusCode, &'static str) {
     match health.fault() {
         None => (StatusCode::OK, "OK"),
@@ -70,7 +87,7 @@ async fn healthcheck(State(health): State<Arc<Health>>) -> (StatusCode, &'static
     }
 }
 
-pub async fn metrics(State(registry): State<Arc<Registry>>) -> Response {
+async fn metrics(State(registry): State<Arc<Registry>>) -> Response {
     text_page(move || {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).map(|()| text)
@@ -89,7 +106,7 @@ pub async fn text_page(write: impl FnOnce() -> Result<String, std::fmt::Error> +
 
 async fn decide(State(service): State<Arc<Service>>, request: Request) -> Result<Response, Response> {
     let caller = service.caller(request.headers(), None);
-    let message = match Account::default().read(request.into_body(), json::MAX_BODY_BYTES).await {
+    let message = match body::read(request.into_body(), json::MAX_BODY_BYTES, &Account::default()).await {
         Ok(body) => {
             json::read(&body).map_err(|error| (StatusCode::BAD_REQUEST, Status::invalid_argument(error.to_string())))
         }
@@ -111,7 +128,7 @@ async fn decide(State(service): State<Arc<Service>>, request: Request) -> Result
 fn status_of(refusal: &Refusal) -> StatusCode {
     match refusal {
         Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-        Refusal::NoRoom => StatusCode::SERVICE_UNAVAILABLE,
+        Refusal::NoRoom(_) => StatusCode::SERVICE_UNAVAILABLE,
         Refusal::TooSlow => StatusCode::REQUEST_TIMEOUT,
         Refusal::Broken(_) => StatusCode::BAD_REQUEST,
     }

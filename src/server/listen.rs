@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use prometheus_client::metrics::counter::Counter;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 pub struct Listener<S = TcpListener> {
     name: &'static str,
     socket: S,
+    /// Connections that there was no room for, under the cap or on the machine.
+    pub refused: Counter,
 }
 
 /// It counts against its listener's cap until the permit is dropped.
@@ -30,7 +33,7 @@ pub struct Accepted<S = TcpStream> {
 impl Listener {
     pub fn bind(name: &'static str, address: SocketAddr) -> Result<Self, Error> {
         let failed = |source| Error::Bind { name, address: Address::Tcp(address), source };
-        Ok(Self { name, socket: listen_tcp(address).map_err(failed)? })
+        Ok(Self { name, socket: listen_tcp(address).map_err(failed)?, refused: Counter::default() })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -41,7 +44,7 @@ impl Listener {
 impl Listener<UnixSocket> {
     pub fn bind_unix(name: &'static str, path: &Path) -> Result<Self, Error> {
         let failed = |source| Error::Bind { name, address: Address::Unix(path.into()), source };
-        Ok(Self { name, socket: UnixSocket::listen(path).map_err(failed)? })
+        Ok(Self { name, socket: UnixSocket::listen(path).map_err(failed)?, refused: Counter::default() })
     }
 }
 
@@ -62,6 +65,7 @@ impl<S: Socket> Listener<S> {
                 tracing::warn!(listener = self.name, %error, "refusing connections");
             }
             troubled = admitted.is_err();
+            self.refused.inc_by(troubled.into());
             if out_of_resources {
                 tokio::time::sleep(ACCEPT_RETRY).await;
             }

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::grpc::{self, ConnectionAge};
-use super::listen::{Accepted, Listener};
+use super::listen::Listener;
 use super::service::Service;
-use super::socket::{Address, Io, Stream, UnixSocket};
+use super::socket::{Address, Io, Socket, UnixSocket};
 use super::tls::Tls;
 use super::workers::Workers;
 use super::{Error, http};
@@ -53,20 +53,17 @@ pub struct Ports {
 
 impl Ports {
     pub async fn serve_grpc(&self, listener: GrpcListener) {
-        let (most, closing) = (self.max_connections, self.closing.clone());
         match listener {
             GrpcListener::Tcp(listener) if self.tls.is_none() => {
+                let port = self.grpc_port(&listener);
                 let deal = |accepted| {
-                    let (others, age, closing) =
-                        (self.other_services.clone(), self.connection_age, self.closing.clone());
-                    self.workers.deal(accepted, move |io, thread| {
-                        grpc::serve(io, thread.service.clone(), others, age, closing)
-                    });
+                    let port = port.clone();
+                    self.workers.deal(accepted, move |io, thread| grpc::serve(io, thread.service.clone(), port));
                 };
-                listener.accept(most, closing, deal).await;
+                listener.accept(self.max_connections, self.closing.clone(), deal).await;
             }
-            GrpcListener::Tcp(listener) => listener.accept(most, closing, |it| self.deal_boxed(it)).await,
-            GrpcListener::Unix(listener, _) => listener.accept(most, closing, |it| self.deal_boxed(it)).await,
+            GrpcListener::Tcp(listener) => self.serve_boxed(listener).await,
+            GrpcListener::Unix(listener, _) => self.serve_boxed(listener).await,
         }
     }
 
@@ -78,31 +75,30 @@ impl Ports {
         listener.accept(self.max_connections, self.closing.clone(), deal).await;
     }
 
-    /// Serves pages on the calling thread, away from the calls.
-    pub async fn serve_pages(&self, (listener, router): (Listener, Router)) {
-        let serve = |Accepted { stream, permit }| {
-            let connection = http::serve(stream, router.clone(), self.closing.clone());
-            tokio::spawn(async move { (connection.await, permit) });
-        };
-        listener.accept(self.max_connections, self.closing.clone(), serve).await;
+    fn grpc_port<S>(&self, listener: &Listener<S>) -> grpc::Port {
+        let (others, closing) = (self.other_services.clone(), self.closing.clone());
+        grpc::Port { others, age: self.connection_age, closing, refused: listener.refused.clone() }
     }
 
     /// All but plain TCP share one copy of the HTTP/2 server's code.
-    fn deal_boxed(&self, accepted: Accepted<impl Stream>) {
-        let (others, age, closing) = (self.other_services.clone(), self.connection_age, self.closing.clone());
-        let tls = self.tls.clone();
-        self.workers.deal(accepted, move |stream, thread| {
-            let service = thread.service.clone();
-            async move {
-                let io: Box<dyn Io> = match tls {
-                    None => Box::new(stream),
-                    Some(tls) => match tls.accept(stream).await {
-                        Some(stream) => Box::new(stream),
-                        None => return,
-                    },
-                };
-                grpc::serve(io, service, others, age, closing).await;
-            }
-        });
+    async fn serve_boxed(&self, listener: Listener<impl Socket>) {
+        let port = self.grpc_port(&listener);
+        let deal = |accepted| {
+            let (port, tls) = (port.clone(), self.tls.clone());
+            self.workers.deal(accepted, move |stream, thread| {
+                let service = thread.service.clone();
+                async move {
+                    let io: Box<dyn Io> = match tls {
+                        None => Box::new(stream),
+                        Some(tls) => match tls.accept(stream).await {
+                            Some(stream) => Box::new(stream),
+                            None => return,
+                        },
+                    };
+                    grpc::serve(io, service, port).await;
+                }
+            });
+        };
+        listener.accept(self.max_connections, self.closing.clone(), deal).await;
     }
 }

@@ -126,10 +126,11 @@ async fn serve(settings: Settings) -> Result<(), Error> {
         closing.cancel();
         terminated
     };
+    let serve_pages = |(listener, router)| http::serve_pages(listener, router, ports.max_connections, closing.clone());
     let (.., stopped) = tokio::join!(
         ports.serve_grpc(grpc),
         ports.serve_http(http),
-        join_all(pages.into_iter().map(|port| ports.serve_pages(port))),
+        join_all(pages.into_iter().map(serve_pages)),
         admin.run(closing.clone()),
         until_stopped,
     );

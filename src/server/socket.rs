@@ -18,7 +18,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 const BACKLOG: u32 = 4096;
 /// Frees the connections of clients that vanished without closing them.
 const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
+/// For a client to answer those probes, or to take any more of a reply once its buffers are full.
+#[cfg(target_os = "linux")]
+const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
@@ -99,6 +102,8 @@ impl Socket for TcpListener {
         let (stream, _) = self.accept().await?;
         // These fail only on a connection that is already gone, which its first read will find.
         _ = stream.set_nodelay(true).and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE));
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE));
         Ok(stream)
     }
 }

@@ -6,24 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use rustls_pki_types::{CertificateDer, ServerName};
-use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use webpki::EndEntityCert;
 
 use super::socket::Io;
+use crate::telemetry::logs::Throttle;
 use crate::tls::{Error, Identity, provider, read_authorities};
 use crate::watch::{Snapshot, Watcher};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// A client that is refused tries again and again, so one refusal in this long is logged.
-const LOG_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -38,7 +35,7 @@ pub struct Tls {
     config: Arc<ArcSwap<ServerConfig>>,
     client_names: Vec<String>,
     refused: Counter,
-    logged: Mutex<Option<Instant>>,
+    logged: Throttle,
     watcher: Watcher,
 }
 
@@ -60,7 +57,7 @@ impl Tls {
             Err(error) => tracing::error!(%error, "TLS files not reloaded: the last good ones stay"),
         };
         let watcher = Watcher::start(move || files.clone(), Some(seen), reload);
-        Ok(Self { config, client_names, refused: Counter::default(), logged: Mutex::default(), watcher })
+        Ok(Self { config, client_names, refused: Counter::default(), logged: Throttle::new(), watcher })
     }
 
     pub fn register(&self, registry: &mut Registry) {
@@ -81,9 +78,7 @@ impl Tls {
             Err(error) => error,
         };
         self.refused.inc();
-        let mut logged = self.logged.lock();
-        if logged.is_none_or(|logged| logged.elapsed() > LOG_PAUSE) {
-            *logged = Some(Instant::now());
+        if self.logged.allows() {
             tracing::warn!(%error, "a TLS handshake failed");
         }
         None

@@ -1,7 +1,9 @@
 //! Where log lines go, and how they look.
 
 use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -34,6 +36,28 @@ pub fn init(format: Format, level: LevelFilter) {
         Format::Logstash => lines.event_format(Logstash).boxed(),
     };
     tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+/// For a line that a client can cause again and again.
+#[derive(Default)]
+pub struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    const PAUSE: Duration = Duration::from_secs(10);
+
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    /// Whether to log it this time.
+    pub fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() > Self::PAUSE);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
 }
 
 struct Logstash;

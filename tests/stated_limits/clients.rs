@@ -4,16 +4,17 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use prost::Message;
 use rlimit::Resource;
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::Code;
 
 use crate::raw::{Connection, SHOULD_RATE_LIMIT, announce, framed};
-use crate::support::{PATIENCE, Reply, eventually, request};
-use crate::{MIB, assert_answers, limited, peak_bytes, server};
+use crate::support::{PATIENCE, Reply, ample_limit, eventually, request};
+use crate::{MIB, assert_answers, capped, limited, peak_bytes, server};
 
 const HEALTH: &str = "/grpc.health.v1.Health/Check";
 const REFLECTION: &str = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
@@ -57,7 +58,7 @@ async fn unfinished_messages_share_one_cap_and_other_clients_are_still_served() 
     let calls = connections.iter().cycle().take(400).map(|it| it.stall(SHOULD_RATE_LIMIT, start.clone()));
     let mut calls: FuturesUnordered<_> = calls.collect();
     let first = calls.next().await.unwrap();
-    assert_eq!((first.code(), first.message()), (Code::ResourceExhausted, "unfinished messages already hold 128 MiB"));
+    assert_eq!((first.code(), first.message()), (Code::ResourceExhausted, "unfinished calls already hold 128 MiB"));
 
     let in_pieces = framed(&request("api", "customer=a").encode_to_vec());
     let other = Connection::open(spillway.grpc).await;
@@ -97,6 +98,49 @@ async fn a_connection_past_the_cap_is_closed_and_the_others_carry_on() {
     clients.pop();
     let admits = async || spillway.client().await.try_send(request("api", "customer=a"), None).await.is_ok();
     eventually("there is room again", admits).await;
+}
+
+#[tokio::test]
+async fn idle_connections_give_way_at_the_cap_and_a_busy_one_stays() {
+    let spillway = server().args(["--max-connections", "4"]).start().await;
+    let (call, mut connections) = (framed(&request("api", "customer=a").encode_to_vec()), Vec::new());
+    for _ in 0..4 {
+        let connection = Connection::open(spillway.grpc).await;
+        assert_eq!(connection.call([call.clone()]).await.code(), Code::Ok);
+        connections.push(connection);
+    }
+    eventually("a newcomer has room", async || {
+        assert_eq!(connections[0].call([call.clone()]).await.code(), Code::Ok);
+        !last_words(spillway.grpc, "GET / HTTP/1.1\r\nhost: is-no-preface\r\n\r\n").await.is_empty()
+    })
+    .await;
+    eventually("an idle one is closed", async || connections[1..].iter().any(Connection::is_closed)).await;
+    assert_eq!(connections[0].call([call]).await.code(), Code::Ok);
+}
+
+#[tokio::test]
+async fn clients_that_never_read_stay_under_the_cap_and_are_let_go() {
+    let spillway = capped(&ample_limit("api").replace("burst:", &format!("name: {}, burst:", "n".repeat(64 << 10))));
+    let spillway = spillway.start().await;
+    let before = peak_bytes(&spillway);
+    // Each reply repeats the limit's name for every descriptor, which makes 1 MiB.
+    let call = framed(&request("api", &["customer=a"; 16].join(" + ")).encode_to_vec());
+    let deaf = Connection::deaf(spillway.grpc).await;
+    let calls = (0..2000).map(|_| deaf.send(SHOULD_RATE_LIMIT, stream::iter([call.clone()]).boxed()));
+    let mut calls: FuturesUnordered<_> = calls.collect();
+    let _unread: Vec<_> = calls.by_ref().take(128).collect().await;
+    assert_eq!(Connection::open(spillway.grpc).await.call([call]).await.code(), Code::Ok);
+
+    let descriptor = json!({"entries": [{"key": "customer", "value": "a"}]});
+    let body = json!({"domain": "api", "descriptors": vec![descriptor; 256]}).to_string();
+    let mut socket = TcpStream::connect(spillway.http).await.unwrap();
+    let post = format!("POST /json HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    socket.write_all(post.as_bytes()).await.unwrap();
+
+    eventually("the gRPC connection is closed", async || deaf.is_closed()).await;
+    eventually("the HTTP connection is closed", async || socket.write_all(b"\r\n").await.is_err()).await;
+    assert!(peak_bytes(&spillway) - before < 320 * MIB, "{} MiB more", (peak_bytes(&spillway) - before) / MIB);
+    assert_answers(&spillway).await;
 }
 
 #[tokio::test]

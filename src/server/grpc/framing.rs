@@ -4,6 +4,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Buf;
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::header::CONTENT_TYPE;
@@ -12,8 +13,12 @@ use hyper::body::{Body, Bytes, Frame};
 use prost::Message;
 use tonic::Status;
 
+use crate::server::budget::{Account, Hold};
+
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
+/// About what a stream and the headers of its reply take.
+const BYTES_PER_REPLY: usize = 1 << 10;
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// The message in a call's whole body.
@@ -28,7 +33,7 @@ pub fn message(body: Bytes) -> Result<Bytes, Status> {
 }
 
 /// This fails only when the client has gone, and then there is nobody to tell.
-pub fn send_message(respond: &mut SendResponse<Bytes>, message: &impl Message) {
+pub fn send_message(respond: &mut SendResponse<Outgoing>, message: &impl Message, unsent: &Account) {
     let length = message.encoded_len();
     let mut data = Vec::with_capacity(PREFIX_BYTES + length);
     data.push(0);
@@ -37,12 +42,12 @@ pub fn send_message(respond: &mut SendResponse<Bytes>, message: &impl Message) {
     let mut head = Response::new(());
     *head.headers_mut() = one_header(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
     _ = respond.send_response(head, false).and_then(|mut stream| {
-        stream.send_data(data.into(), false)?;
+        stream.send_data(Outgoing::new(data.into(), unsent), false)?;
         stream.send_trailers(one_header(GRPC_STATUS, const { HeaderValue::from_static("0") }))
     });
 }
 
-pub fn send_status(respond: &mut SendResponse<Bytes>, status: Status) {
+pub fn send_status(respond: &mut SendResponse<Outgoing>, status: Status) {
     _ = respond.send_response(status.into_http(), true);
 }
 
@@ -50,6 +55,32 @@ fn one_header(name: HeaderName, value: HeaderValue) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(1);
     headers.insert(name, value);
     headers
+}
+
+/// Part of a reply. It counts against an account until h2 has written it.
+pub struct Outgoing {
+    data: Bytes,
+    _hold: Hold,
+}
+
+impl Outgoing {
+    pub fn new(data: Bytes, unsent: &Account) -> Self {
+        Self { _hold: unsent.charge(BYTES_PER_REPLY + data.len()), data }
+    }
+}
+
+impl Buf for Outgoing {
+    fn remaining(&self) -> usize {
+        self.data.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.data
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.data.advance(count);
+    }
 }
 
 /// A call's body.

@@ -1,21 +1,22 @@
 //! Health and reflection, which tonic serves.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use h2::SendStream;
 use h2::server::SendResponse;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
-use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
-use super::framing::{self, Received};
-use crate::server::request::body::Account;
+use super::expiry::Client;
+use super::framing::{self, Outgoing, Received};
+use crate::server::budget::Account;
+use crate::server::request::body::Refusal;
 use crate::wire;
 
 /// Their messages hold a name.
@@ -37,22 +38,27 @@ pub fn other_services(health: HealthReporter) -> Result<Routes, tonic_reflection
 }
 
 /// These calls can stay open for good, so each counts against the cap on memory until its reply has ended.
-pub async fn call(mut routes: Routes, account: Account, request: Request<Received>, mut respond: SendResponse<Bytes>) {
+pub async fn call(
+    mut routes: Routes,
+    client: Arc<Client>,
+    request: Request<Received>,
+    mut respond: SendResponse<Outgoing>,
+) {
     let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    let _held = match account.hold(BYTES_PER_CALL + headers) {
+    let _held = match client.received.hold(BYTES_PER_CALL + headers) {
         Ok(hold) => hold,
-        Err(refusal) => return framing::send_status(&mut respond, Status::from(refusal)),
+        Err(full) => return framing::send_status(&mut respond, Refusal::from(full).into()),
     };
     let Ok(response) = routes.call(request).await;
     let (head, body) = response.into_parts();
     let ended = body.is_end_stream();
     if let (Ok(stream), false) = (respond.send_response(Response::from_parts(head, ()), ended), ended) {
-        forward(body, stream).await;
+        forward(body, stream, &client.unsent).await;
     }
 }
 
 /// Ends early if the client leaves. Dropping the stream then resets it.
-async fn forward(mut body: Body, mut stream: SendStream<Bytes>) -> Option<()> {
+async fn forward(mut body: Body, mut stream: SendStream<Outgoing>, unsent: &Account) -> Option<()> {
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame?.ok()?,
@@ -65,7 +71,7 @@ async fn forward(mut body: Body, mut stream: SendStream<Bytes>) -> Option<()> {
                 while stream.capacity() == 0 {
                     poll_fn(|context| stream.poll_capacity(context)).await?.ok()?;
                 }
-                stream.send_data(data, false).ok()?;
+                stream.send_data(Outgoing::new(data, unsent), false).ok()?;
             }
             Err(trailers) => return stream.send_trailers(trailers.into_trailers().ok()?).ok(),
         }
