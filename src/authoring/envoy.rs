@@ -58,8 +58,8 @@ pub fn check(rules: &Rules, files: &[PathBuf]) -> Report {
             let message = "found no rate limit filter; give Envoy's own configuration, or its /config_dump";
             checker.report.problems.file_error(&source, message);
         }
-        for (span, message) in found.unknown {
-            checker.complete = false;
+        checker.complete &= found.unknown.is_empty();
+        for (span, message) in found.unknown.into_iter().chain(found.ignored) {
             checker.warn(&source, span, message);
         }
         found.routes.iter().for_each(|route| checker.route(&source, route));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Envoy, Spillway, http};
+use crate::support::{Envoy, Reply, Spillway, http};
 use crate::{Folder, Ran, envoy_with};
 
 /// A limit for each descriptor of one entry with these keys, named after its key.
@@ -122,6 +122,46 @@ async fn it_warns_of_a_missing_header_just_where_a_real_envoy_lets_the_request_b
         assert_eq!(limits_met(&envoy, "/", &[]).await.is_empty(), escapes, "{test}");
         let text = check(&limits, &config, "--strict").text;
         assert_eq!(text.contains("without the header `x-customer` escapes every limit"), escapes, "{test}: {text}");
+    }
+}
+
+#[tokio::test]
+async fn it_knows_where_a_real_envoy_runs_a_format_and_what_an_empty_one_does() {
+    const SWITCH: &str = "envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value";
+    let limits = limits(&["generic_key"]);
+    let value = |more| format!("{{actions: [{{generic_key: {{descriptor_value: '%REQ(x-a)%'{more}}}}}]}}");
+    let cost = |name| {
+        format!("{{actions: [{{generic_key: {{descriptor_value: {name}}}}}], hits_addend: {{format: '%REQ(x-a)%'}}}}")
+    };
+    let escapes = "without the header `x-a` escapes every limit";
+    // A request with `x-a: 5` goes to the bucket `counted`, and takes `charged` from it.
+    for (item, per_route, switch, warning, counted, charged) in [
+        (value(""), false, false, "as it is written", "%REQ(x-a)%", 1),
+        (value(""), false, true, escapes, "5", 1),
+        (value(", default_value: none"), true, true, "", "5", 1),
+        (cost("plain"), false, false, "ignores this cost", "plain", 1),
+        (cost("per-route"), true, false, escapes, "per-route", 5),
+    ] {
+        let mut config: Value = serde_json::from_str(&sending(&item)).unwrap();
+        config["layered_runtime"] = json!({"layers": [{"name": "own", "static_layer": {SWITCH: switch}}]});
+        if per_route {
+            let manager = &mut config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0];
+            let host = &mut manager["typed_config"]["route_config"]["virtual_hosts"][0];
+            let kind = "type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute";
+            let own = json!({"@type": kind, "rate_limits": host.as_object_mut().unwrap().remove("rate_limits")});
+            host["typed_per_filter_config"] = json!({"envoy.filters.http.ratelimit": own});
+        }
+        let spillway = Spillway::start(&limits).await;
+        let envoy = Envoy::start(&config.to_string(), &[spillway.grpc]).await;
+        envoy.get("/", &[("x-a", "5")]).await;
+        assert_eq!(
+            spillway.client().await.call("api", &format!("generic_key={counted}")).await.remaining(),
+            [998 - charged]
+        );
+        assert_eq!(limits_met(&envoy, "/", &[]).await.is_empty(), warning == escapes, "{item}");
+        for file in [config.to_string(), http::get(envoy.admin, "/config_dump").await.body] {
+            assert_eq!(check(&limits, &file, "--strict").saying(warning).success, warning.is_empty(), "{item}");
+        }
     }
 }
 

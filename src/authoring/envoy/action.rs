@@ -41,6 +41,12 @@ impl Input {
         (!name.starts_with(':') && name != "host").then_some(Self::Header(name))
     }
 
+    /// The header of a format that is `%REQ(name)%` and nothing else. Envoy drops the descriptor if that comes out empty.
+    pub fn in_format(format: &str) -> Option<Self> {
+        let name = format.strip_prefix("%REQ(")?.strip_suffix(")%")?;
+        Self::header(name).filter(|_| !name.contains(['?', '%']))
+    }
+
     fn parameter(name: &str) -> Option<Self> {
         Some(Self::Parameter(name.into()))
     }
@@ -135,20 +141,26 @@ pub(super) struct Action {
     expect_match: bool,
     /// Whether the descriptor is sent without the entry when that cannot be made.
     skippable: bool,
+    /// What its value is made from.
+    pub needs: Option<Input>,
+}
+
+/// An action's `descriptor_value`, if that holds a command such as `%REQ(x-plan)%`.
+pub(super) fn command_in(action: &Node) -> Option<&Node> {
+    let value = action.pairs().first()?.1.field("descriptor_value")?;
+    let mut between = value.text()?.rsplit_once('%')?.0.split('%').skip(1).step_by(2);
+    between.any(|inner| inner.starts_with(char::is_uppercase)).then_some(value)
 }
 
 impl Action {
-    /// `None` for a kind that is not known here. `cluster` is the route's, if it has just one.
-    pub fn read(action: &Node, cluster: Option<&str>) -> Option<Self> {
+    /// `None` for a kind that is not known here. `cluster` is the route's, if it has just one. `expands` is whether Envoy
+    /// runs the commands in a value.
+    pub fn read(action: &Node, cluster: Option<&str>, expands: bool) -> Option<Self> {
         let (kind, body) = action.pairs().first()?;
         let is = |name| kind.is_named(name);
         let varies = |from: &str| Value::Varies(from.into());
-        let written = || {
-            let value = body.string("descriptor_value").unwrap_or_default();
-            // Envoy expands a command such as %REQ(x-plan)%.
-            let expands = value.split('%').skip(1).step_by(2).any(|inner| inner.starts_with(char::is_uppercase));
-            if expands && value.matches('%').count() > 1 { varies(value) } else { Value::Fixed(value.into()) }
-        };
+        let command = command_in(action).filter(|_| expands).and_then(Node::text);
+        let written = || command.map_or(Value::Fixed(body.string("descriptor_value").unwrap_or("").into()), varies);
         let from = |name, input: fn(&str) -> _| {
             body.string(name).map(|name| ("", varies(name), vec![Condition::present(input(name))]))
         };
@@ -179,13 +191,14 @@ impl Action {
             expect_match: body.flag("expect_match").unwrap_or(true),
             skippable: body.is_on("skip_if_absent") && !conditions.is_empty(),
             conditions,
+            needs: command.filter(|_| body.string("default_value").is_none()).and_then(Input::in_format),
         })
     }
 
     /// An entry of the network filter, which always sends the same.
     pub fn fixed(key: &str, value: &str) -> Self {
         let part = Part { key: key.into(), value: Value::Fixed(value.into()) };
-        Self { part, conditions: Vec::new(), expect_match: true, skippable: false }
+        Self { part, conditions: Vec::new(), expect_match: true, skippable: false, needs: None }
     }
 
     fn made_without(&self, absent: &[&Input]) -> Chance {
@@ -203,6 +216,8 @@ pub(super) struct Template {
     pub domain: String,
     pub domain_span: Span,
     pub actions: Vec<Action>,
+    /// What it is not sent without, besides what its actions test.
+    pub needs: Vec<Input>,
     /// It carries an override, which needs no rule.
     pub brings_limit: bool,
     /// It reports a cost, too late to refuse the request.
@@ -211,7 +226,8 @@ pub(super) struct Template {
 
 impl Template {
     pub fn inputs(&self) -> impl Iterator<Item = &Input> {
-        self.actions.iter().flat_map(|action| &action.conditions).filter_map(|condition| condition.input.as_ref())
+        let conditions = self.actions.iter().flat_map(|action| &action.conditions);
+        conditions.filter_map(|condition| condition.input.as_ref()).chain(&self.needs)
     }
 
     /// The forms that the descriptor can take, the whole one first.
@@ -230,7 +246,8 @@ impl Template {
     pub fn without(&self, absent: &[&Input]) -> (Chance, Vec<Part>) {
         let made = self.actions.iter().map(|action| (action, action.made_without(absent)));
         let kept: Vec<_> = made.filter(|(action, made)| !action.skippable || *made != Chance::Never).collect();
-        let sent = kept.iter().map(|(_, made)| *made).min().unwrap_or(Chance::Never);
+        let has_needs = !self.needs.iter().any(|input| absent.contains(&input));
+        let sent = kept.iter().map(|(_, made)| *made).min().filter(|_| has_needs).unwrap_or(Chance::Never);
         (sent, kept.iter().map(|(action, _)| action.part.clone()).collect())
     }
 }

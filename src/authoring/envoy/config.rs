@@ -1,10 +1,12 @@
 //! Finds the routes of an Envoy configuration, and which `rate_limits` each rate limit filter uses on each.
 
-use super::action::{Action, Chance, Condition, Input, Template};
+use super::action::{Action, Chance, Condition, Input, Template, command_in};
 use crate::rules::yaml::{self, Node, Span};
 
 const HTTP_FILTER: &str = "filters.http.ratelimit";
 const NETWORK_FILTER: &str = "filters.network.ratelimit";
+/// The runtime switch, under `envoy.reloadable_features`, that has Envoy run the commands in a `descriptor_value`.
+const EXPANDS: &str = "enable_formatter_for_ratelimit_action_descriptor_value";
 
 /// A protobuf message in YAML or JSON, where a field may also be written in camel case.
 pub(super) trait Proto {
@@ -55,6 +57,9 @@ pub(super) struct Found {
     pub routes: Vec<Route>,
     /// What may send descriptors that cannot be told from the file.
     pub unknown: Vec<(Span, String)>,
+    /// What Envoy accepts and does not act on.
+    pub ignored: Vec<(Span, String)>,
+    expands: bool,
 }
 
 /// A route, and what holds it.
@@ -67,7 +72,8 @@ struct Scope<'a> {
 
 /// Looks at any depth, so that a bootstrap file, a file of xDS resources and a configuration dump all serve.
 pub(super) fn read(documents: &[Node]) -> Found {
-    let (mut found, mut maps) = (Found::default(), Vec::new());
+    let (mut found, mut maps) =
+        (Found { expands: documents.iter().any(turns_on_expansion), ..Found::default() }, Vec::new());
     documents.iter().for_each(|document| collect_maps(document, &mut maps));
     let tables: Vec<_> = maps.iter().copied().filter(|map| map.field("virtual_hosts").is_some()).collect();
     for map in maps {
@@ -100,6 +106,13 @@ fn collect_maps<'a>(node: &'a Node, maps: &mut Vec<&'a Node>) {
     node.items().iter().chain(values).for_each(|child| collect_maps(child, maps));
 }
 
+fn turns_on_expansion(node: &Node) -> bool {
+    let is_switch = |key: &Node| key.text().is_some_and(|name| name.ends_with(EXPANDS));
+    let is_on = |(key, value): &(Node, Node)| is_switch(key) && value.text().and_then(yaml::flag) == Some(true);
+    let mut children = node.items().iter().chain(node.pairs().iter().map(|(_, value)| value));
+    node.pairs().iter().any(is_on) || children.any(turns_on_expansion)
+}
+
 fn is_filter(filter: &Node, kind: &str) -> bool {
     let config = filter.field("typed_config");
     let name = config.and_then(|config| config.string("type_url").or(config.string("@type")));
@@ -120,6 +133,7 @@ fn template(at: &Node, domain: Option<&Node>, actions: Vec<Action>) -> Template 
         span: first_key(at),
         domain: domain.and_then(Node::text).unwrap_or_default().into(),
         domain_span: domain.map_or(first_key(at), |domain| domain.span),
+        needs: actions.iter().filter_map(|action| action.needs.clone()).collect(),
         actions,
         brings_limit: at.field("limit").is_some(),
         after_response: at.is_on("apply_on_stream_done"),
@@ -180,7 +194,8 @@ impl Found {
         let domain = per_route.and_then(|own| own.field("domain")).or(config.field("domain"));
 
         let embedded = per_route.into_iter().chain([config]).map(|holder| holder.list("rate_limits"));
-        let items: Vec<_> = match embedded.into_iter().find(|items| !items.is_empty()) {
+        let embedded = embedded.into_iter().find(|items| !items.is_empty());
+        let items: Vec<_> = match embedded {
             Some(items) => items.iter().collect(),
             None => {
                 let with_host = match per_route.and_then(|own| own.string("vh_rate_limits")) {
@@ -195,17 +210,34 @@ impl Found {
                     .collect()
             }
         };
-        let mut action = |action: &Node| {
-            let read = Action::read(action, forward.string("cluster"));
-            if read.is_none() {
-                self.unknown
-                    .push((first_key(action), "this action is not known, so its descriptor is not checked".into()));
-            }
-            read
-        };
         let read = |item: &Node| {
-            Some(template(item, domain, item.list("actions").iter().map(&mut action).collect::<Option<_>>()?))
+            let actions = item.list("actions").iter().map(|action| self.action(action, forward.string("cluster")));
+            let mut template = template(item, domain, actions.collect::<Option<_>>()?);
+            match item.field("hits_addend") {
+                Some(cost) if embedded.is_none() => {
+                    let message =
+                        "Envoy ignores this cost and charges 1; move these `rate_limits` to `RateLimitPerRoute`";
+                    self.ignored.push((first_key(cost), message.into()));
+                }
+                cost => template.needs.extend(cost.and_then(|cost| Input::in_format(cost.string("format")?))),
+            }
+            Some(template)
         };
         Some(items.into_iter().filter_map(read).collect())
+    }
+
+    fn action(&mut self, action: &Node, cluster: Option<&str>) -> Option<Action> {
+        if let Some(value) = command_in(action).filter(|_| !self.expands) {
+            let message = format!(
+                "Envoy sends this as it is written, so all requests share one bucket, unless its runtime has \
+                 `envoy.reloadable_features.{EXPANDS}: true`"
+            );
+            self.ignored.push((value.span, message));
+        }
+        let read = Action::read(action, cluster, self.expands);
+        if read.is_none() {
+            self.unknown.push((first_key(action), "this action is not known, so its descriptor is not checked".into()));
+        }
+        read
     }
 }
