@@ -124,7 +124,8 @@ impl Keeper {
         let overrides = self.with_book(move |book| {
             let wanted =
                 book.in_order(now).filter(|(_, it)| domain.as_ref().is_none_or(|name| *name == it.record.domain));
-            let mut all: Vec<_> = wanted.map(|(source, it)| Listed { source, record: book.shown(it) }).collect();
+            let mut all: Vec<_> =
+                wanted.map(|(source, it)| Listed { source, record: book.resolver.shown(it) }).collect();
             all.sort_by(|Listed { record: a, .. }, Listed { record: b, .. }| {
                 (&a.domain, &a.descriptor).cmp(&(&b.domain, &b.descriptor))
             });
@@ -139,7 +140,7 @@ impl Keeper {
         let now = self.now();
         let lines = move |book: &mut Book| {
             let stored = book.in_order(now).filter(|(source, _)| *source == Source::Store);
-            stored.map(|(_, resolved)| book.shown(resolved).to_json() + "\n").collect()
+            stored.map(|(_, resolved)| book.resolver.sealed(resolved).to_json() + "\n").collect()
         };
         Ok(self.with_book(lines).await)
     }

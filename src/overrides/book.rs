@@ -5,7 +5,6 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
 use super::journal::{Change, MEMORY};
 use super::record::{Effect, Resolved, Resolver};
 use crate::bucket::{Micros, SECOND};
@@ -122,10 +121,6 @@ impl Book {
             digest.is_some() && digests.first() == digest.as_ref()
                 || record.descriptor == *descriptor && record.domain == domain
         }
-    }
-
-    pub fn shown(&self, resolved: &Resolved) -> Record {
-        self.resolver.sealed(resolved)
     }
 
     pub fn table(&mut self, now: Micros) -> Table {

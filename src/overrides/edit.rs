@@ -173,7 +173,7 @@ fn storable(book: &Book, record: Record) -> Result<Resolved, String> {
     if record.block == Some(false) {
         return Err("`block: false` is for a replica's --overrides file; use `override remove`".into());
     }
-    book.resolver.admit(record)
+    book.resolver.admit_sealed(record)
 }
 
 fn check_room(book: &Book, more: usize) -> Result<(), String> {
@@ -187,7 +187,7 @@ fn store(resolved: &Resolved, changed: &mut Changed) -> Change {
 
 fn remove(book: &Book, now: Micros, picked: impl Fn(&Resolved) -> bool, changed: &mut Changed) -> Vec<Change> {
     let removal = |(id, resolved): (&String, &Resolved)| {
-        changed.removed.push(book.shown(resolved));
+        changed.removed.push(book.resolver.shown(resolved));
         Change { id: id.clone(), stamp: 0, record: None }
     };
     book.in_store(now).filter(|(_, resolved)| picked(resolved)).map(removal).collect()

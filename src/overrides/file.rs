@@ -35,7 +35,9 @@ impl Keeper {
             let (path, bytes) = &snapshot.files[0];
             let read = |line: &str| {
                 let resolved = book.resolver.admit(lines::json(line)?)?;
-                if let Err(unknown) = book.resolver.domain(&resolved.record.domain) {
+                // Over xDS the rules are yet to come.
+                let has_rules = book.resolver.rules.domains().len() > 0;
+                if has_rules && let Err(unknown) = book.resolver.domain(&resolved.record.domain) {
                     tracing::warn!("an override in the file has no effect: {unknown}");
                 }
                 Ok(resolved)

@@ -158,26 +158,40 @@ impl Resolver {
         })
     }
 
-    /// For a record from a person, who may have typed a secret.
+    /// For a record from a person, who may have typed a secret. That stays in it, so it is not for storing.
     pub fn admit(&self, record: Record) -> Result<Resolved, String> {
         let mut resolved = Resolved::new(record)?;
         self.refresh(&mut resolved);
-        let has_secret = resolved.record.descriptor.0.iter().any(|(key, _)| self.is_secret(&resolved.record, key));
-        if has_secret && resolved.record.digests.is_empty() {
-            // Only the domain's rules can say which digest calls will have.
-            self.domain(&resolved.record.domain)?;
-            let mut entries = resolved.record.descriptor.0.iter();
-            if entries.any(|(key, value)| self.is_secret(&resolved.record, key) && is_mask(value)) {
-                return Err("a value is masked: give the secret itself, which is never stored".into());
-            }
+        if resolved.record.digests.is_empty() && self.secrets(&resolved.record).any(is_mask) {
+            return Err("a value is masked: give the secret itself, which is never stored".into());
         }
-        resolved.record = self.sealed(&resolved);
-        let Record { domain, descriptor, digests, .. } = &resolved.record;
+        let Record { domain, descriptor, digests, .. } = self.shown(&resolved);
         let bytes = descriptor.0.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>();
         if domain.len() + bytes + digests.len() * size_of::<Digest>() > MAX_BYTES {
             return Err(format!("an override's descriptor is {MAX_BYTES} bytes at most"));
         }
         Ok(resolved)
+    }
+
+    /// Like [`Resolver::admit`], and with no secret left in the record.
+    pub fn admit_sealed(&self, record: Record) -> Result<Resolved, String> {
+        let resolved = self.admit(record)?;
+        if resolved.record.digests.is_empty() && self.secrets(&resolved.record).next().is_some() {
+            // Only the domain's rules can say which digest calls will have.
+            self.domain(&resolved.record.domain)?;
+        }
+        Ok(Resolved { record: self.sealed(&resolved), ..resolved })
+    }
+
+    /// With every secret masked, even one that no digest can stand for while its domain is not served.
+    pub fn shown(&self, resolved: &Resolved) -> Record {
+        let mut shown = self.sealed(resolved);
+        for (key, value) in &mut shown.descriptor.0 {
+            if self.is_secret(&resolved.record, key) && !is_mask(value) {
+                *value = mask(value).into();
+            }
+        }
+        shown
     }
 
     /// The record with digests in the place of its secrets, by what the rules call a secret now.
@@ -211,6 +225,10 @@ impl Resolver {
             }
             _ => Vec::new(),
         }
+    }
+
+    fn secrets<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a [u8]> {
+        record.descriptor.0.iter().filter(|(key, _)| self.is_secret(record, key)).map(|(_, value)| &value[..])
     }
 
     fn is_secret(&self, record: &Record, key: &[u8]) -> bool {

@@ -1,6 +1,8 @@
 //! Each kind of Redis, as the variables name it.
 
-use crate::support::{Authority, Flavour, Redis, free_address, free_port, redis_cluster, request};
+use crate::support::{
+    Authority, Flavour, Redis, Reply, Spillway, eventually, free_address, free_port, http, redis_cluster, request,
+};
 use crate::{DropIn, LIMITS};
 
 async fn assert_limits(redis: &Redis, variables: &str) {
@@ -70,4 +72,16 @@ async fn tls_can_skip_the_name_and_still_checks_the_authority() {
     {
         DropIn::spawn(LIMITS, redis.address, &variables).process.wait_for_log(cause).await;
     }
+}
+
+#[tokio::test]
+async fn it_follows_the_overrides_that_are_set_through_a_spillway_on_the_same_redis() {
+    let redis = Redis::start().await;
+    let (service, console) = (DropIn::start(LIMITS, &redis, "").await, Spillway::with(LIMITS).redis(&redis.url()));
+    let console = console.patient().start().await;
+    let block = r#"{"domain": "api", "descriptor": "customer=eve", "block": true}"#;
+    assert_eq!(http::post(console.admin, "/api/overrides", block).await.status, 200);
+    let client = service.client().await;
+    let reason = async || client.call("api", "customer=eve").await.metadata("reason");
+    eventually("the block applies", async || reason().await.as_deref() == Some("blocked")).await;
 }

@@ -5,9 +5,10 @@ use spillway::wire::discovery::DiscoveryResponse;
 use spillway::wire::rate_limit_config::{Descriptor, Policy, Replaced};
 use spillway::wire::rate_limit_response::rate_limit::Unit;
 use spillway::wire::{struct_from_json, struct_to_json};
+use tempfile::NamedTempFile;
 
 use crate::control_plane::{ControlPlane, TYPE_URL, resource, rule};
-use crate::support::{Authority, Client, Process, Redis, Reply, free_address, spillway_command};
+use crate::support::{Authority, Client, Process, Redis, Reply, eventually, free_address, spillway_command};
 use crate::{DropIn, wait_for_health};
 
 fn yearly(amount: u32) -> Vec<prost_types::Any> {
@@ -104,4 +105,25 @@ async fn serve_takes_every_field_over_mutual_tls_once_it_trusts_the_server() {
     assert!(!client.call("api", "d=1").await.admitted() && client.call("api", "d=1 + e=1").await.admitted());
     let metrics = crate::support::http::get(http, "/metrics").await.body;
     assert!(metrics.contains("descriptor=\"c_xy\"") && metrics.contains("spillway_xds_connected 1"), "{metrics}");
+}
+
+#[tokio::test]
+async fn an_overrides_file_waits_for_the_rules_and_shows_no_secret() {
+    let ([address, grpc, http, admin], file) = ([(); 4].map(|()| free_address()), NamedTempFile::new().unwrap());
+    let raise = json!({"domain": "api", "descriptor": "api_key=hunter2", "requests_per_unit": 7, "unit": "year"});
+    std::fs::write(&file, raise.to_string()).unwrap();
+    let control_plane = ControlPlane::start(address, None);
+    let flags = format!("--xds http://{address} --grpc {grpc} --http {http} --admin {admin} --overrides");
+    let mut process = Process::spawn(spillway_command().args(flags.split(' ')).arg(file.path()));
+    wait_for_health(&mut process, http, "no limits have been loaded").await;
+    let listed = crate::support::http::get(admin, "/api/overrides").await.body;
+    assert!(listed.contains("api_key=***"), "{listed}");
+
+    let rules = vec![resource("api", vec![rule("api_key", "", 1, Unit::Year)])];
+    let mut stream = control_plane.accept().await;
+    assert_eq!(stream.send("1", rules).await, ("1".into(), None));
+    let client = Client::connect(grpc).await;
+    let limit = async || client.call("api", "api_key=hunter2").await.statuses.remove(0).current_limit.unwrap();
+    eventually("the override applies", async || limit().await.requests_per_unit == 7).await;
+    assert!(!process.log().contains("hunter2") && !process.log().contains("no effect"), "{}", process.log());
 }
