@@ -3,7 +3,7 @@
 //! It polls. Change notices miss a swapped link further up the path, a bind mount and a network file system, and a
 //! `stat` ten times a second costs next to nothing.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,9 @@ use crate::clock::{Clock, Tick};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const POLL: Duration = Duration::from_millis(100);
+const LONGEST_POLL: Duration = Duration::from_secs(2);
+/// A folder of thousands of files is polled less often, so that looking takes one part in this many of the time.
+const REST_RATIO: u32 = 30;
 const SETTLE: Tick = SECOND / 2;
 /// Timestamps can be as coarse as this, so for this long an equal one does not prove equal bytes.
 const TIMESTAMP_GRAIN: Tick = 2 * SECOND;
@@ -70,10 +73,17 @@ impl Watcher {
         let (requests, requested) = mpsc::sync_channel(1);
         let thread = thread::spawn(move || {
             let (clock, mut settle) = (Clock::system(), Settle::new(seen));
+            let mut pause = POLL;
             loop {
-                let settled = match requested.recv_timeout(POLL) {
+                let settled = match requested.recv_timeout(pause) {
                     Ok(()) => Some(settle.take(list())),
-                    Err(RecvTimeoutError::Timeout) => settle.poll(list(), clock.tick()),
+                    Err(RecvTimeoutError::Timeout) => {
+                        let start = clock.tick();
+                        let stamps = stamps(list());
+                        let rest = Duration::from_micros(clock.tick() - start) * REST_RATIO;
+                        pause = rest.clamp(POLL, LONGEST_POLL);
+                        settle.poll(stamps, clock.tick())
+                    }
                     Err(RecvTimeoutError::Disconnected) => return,
                 };
                 settled.map(&mut on_change);
@@ -99,7 +109,12 @@ impl Drop for Watcher {
 }
 
 /// A file's inode, size and times.
-type Stamp = (PathBuf, Option<(u64, u64, [i64; 4])>);
+type Stamp = (Option<(u64, u64, [i64; 4])>, PathBuf);
+
+fn stamps(paths: Vec<PathBuf>) -> Vec<Stamp> {
+    let stamp = |it: Metadata| (it.ino(), it.len(), [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()]);
+    paths.into_iter().map(|path| (path.metadata().ok().map(stamp), path)).collect()
+}
 
 /// Decides when a change has settled. It is handed the time.
 struct Settle {
@@ -121,21 +136,13 @@ impl Settle {
         snapshot
     }
 
-    fn poll(&mut self, paths: Vec<PathBuf>, now: Tick) -> Option<Snapshot> {
-        let stamp = |path: &PathBuf| {
-            let about = path.metadata().ok();
-            (
-                path.clone(),
-                about.map(|it| (it.ino(), it.len(), [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()])),
-            )
-        };
-        let stamps: Vec<Stamp> = paths.iter().map(stamp).collect();
+    fn poll(&mut self, stamps: Vec<Stamp>, now: Tick) -> Option<Snapshot> {
         if stamps != self.stamps {
             (self.stamps, self.stamped_at) = (stamps, now);
         } else if self.pending.is_none() && now - self.stamped_at > TIMESTAMP_GRAIN {
             return None;
         }
-        let snapshot = Snapshot::read(paths);
+        let snapshot = Snapshot::read(self.stamps.iter().map(|(_, path)| path.clone()));
         let digest = snapshot.digest();
         // A read can fail for a passing reason, such as a lack of file descriptors, that changes no timestamp.
         if snapshot.files.iter().any(|(_, bytes)| bytes.as_ref().is_err_and(|error| error.raw_os_error().is_some())) {
@@ -178,7 +185,7 @@ mod tests {
             (30000, None, Some("late poll")),
         ] {
             write.inspect(|text| std::fs::write(&path, text).unwrap());
-            let settled = settle.poll(vec![path.clone()], millis * 1000);
+            let settled = settle.poll(stamps(vec![path.clone()]), millis * 1000);
             let bytes = settled.map(|mut snapshot| snapshot.files.remove(0).1.unwrap());
             assert_eq!(bytes.as_deref(), expected.map(str::as_bytes), "at {millis} ms");
         }

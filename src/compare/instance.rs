@@ -65,7 +65,7 @@ impl Instance {
 async fn count_fleet(replica: Arc<Replica>, alive: Arc<AtomicU32>, first_beat: Duration) {
     replica.clock().sleep(first_beat).await;
     loop {
-        replica.fleet().set(DOMAIN, alive.load(Relaxed));
+        replica.fleet().set([(DOMAIN, alive.load(Relaxed))]);
         replica.clock().sleep(Fleet::HEARTBEAT).await;
     }
 }

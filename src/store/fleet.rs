@@ -24,11 +24,13 @@ impl Fleet {
         self.counted.load().get(domain).copied().unwrap_or(self.assumed).max(1)
     }
 
-    pub fn set(&self, domain: &str, replicas: u32) {
-        self.counted.rcu(|counted| {
-            let mut counted = HashMap::clone(counted);
-            counted.insert(domain.to_owned(), replicas);
-            counted
-        });
+    /// For the one task that counts. It gives all its changes at once, since each call copies the whole map.
+    pub fn set<'a>(&self, counts: impl IntoIterator<Item = (&'a str, u32)>) {
+        let mut counts = counts.into_iter().map(|(domain, replicas)| (domain.to_owned(), replicas)).peekable();
+        if counts.peek().is_some() {
+            let mut counted = HashMap::clone(&self.counted.load());
+            counted.extend(counts);
+            self.counted.store(counted.into());
+        }
     }
 }

@@ -8,7 +8,7 @@ async fn local_follows_the_size_of_the_fleet() {
     let (store, nodes) = Steered::with_fleet(&customer("unit: minute, requests_per_unit: 120, strategy: local"), 4);
     let node = &nodes[0];
     assert_eq!(node.admitted_of(15, "customer=a").await, 15);
-    node.limiter.replica().fleet().set("api", 2);
+    node.limiter.replica().fleet().set([("api", 2)]);
     assert_eq!(node.admitted_of(99, "customer=a").await, 30, "half of the share is used, whatever its size");
     node.wait(10.0);
     assert_eq!(node.admitted_of(99, "customer=a").await, 10);

@@ -48,15 +48,12 @@ impl<'a> Heartbeat<'a> {
             if let Some(Down(reason)) = failure.filter(|_| lone_failures == FAILURES_TO_WARN) {
                 tracing::warn!(reason, "heartbeats fail although Redis is up, so the replicas cannot count each other");
             }
-            for (domain, count) in self.domains.iter().zip(counts) {
+            let frozen = clock.tick() < frozen_until;
+            self.fleet.set(self.domains.iter().zip(counts).filter_map(|(domain, count)| {
+                let (count, known) = (count.ok()?, self.fleet.replicas(domain));
                 // A frozen count may still rise, since that only makes each replica's share smaller.
-                match (count, self.fleet.replicas(domain)) {
-                    (Ok(count), known) if count > known || count < known && clock.tick() >= frozen_until => {
-                        self.fleet.set(domain, count);
-                    }
-                    _ => {}
-                }
-            }
+                (count > known || count < known && !frozen).then_some((domain.as_str(), count))
+            }));
             clock.sleep(Fleet::HEARTBEAT).await;
         }
     }
