@@ -34,14 +34,14 @@ const ACCEPTED_ANYWHERE: [&str; 16] = [
 /// `None` if the document names no domain. Its descriptors are checked all the same.
 pub(super) fn domain(root: &Field<'_>, source: &Arc<Source>) -> Option<DomainSpec> {
     root.section(&DOMAIN, |name, field| misplaced(name, field) || holds_templates(name, field))?;
-    let customer_key = root.get("customer_key").and_then(|field| field.text().map(String::from));
-    let secret_keys = root.get("secret_keys").map(|field| field.each(|key| key.text().map(String::from)));
+    let customer_key = root.get("customer_key").and_then(|field| matched_text(&field).map(String::from));
+    let secret_keys = root.get("secret_keys").map(|field| field.each(|key| matched_text(key).map(String::from)));
     let (settings, descriptors) = (settings(root), descriptors(root));
     let name = root.get("domain")?;
     Some(DomainSpec {
         source: source.clone(),
         span: name.span(),
-        name: name.text().filter(|name| !name.is_empty())?.into(),
+        name: matched_text(&name).filter(|name| !name.is_empty())?.into(),
         customer_key,
         secret_keys: secret_keys.unwrap_or_default(),
         settings,
@@ -113,7 +113,7 @@ fn descriptor(map: &Field<'_>) -> Option<DescriptorSpec> {
         _ => field.error("`metadata` must be a map"),
     });
     let (key_field, (selector, selector_spans)) = (map.get("key")?, selector?);
-    let key = key_field.text().filter(|key| !key.is_empty())?;
+    let key = matched_text(&key_field).filter(|key| !key.is_empty())?;
 
     // Envoy Gateway writes a wildcard host into both the key and the value, and means the key as it stands.
     if key.contains('*') && !selector.has_wildcard() {
@@ -160,18 +160,20 @@ fn selector(map: &Field<'_>) -> Option<(Selector, Vec<Span>)> {
             Some((Selector::Networks(networks), spans))
         }
         _ => {
-            let (values, spans) = field.each(|item| Some((value(item)?, item.span()))).into_iter().unzip();
+            let (values, spans) =
+                field.each(|item| Some((matched_text(item)?.into(), item.span()))).into_iter().unzip();
             Some((Selector::Values(values), spans))
         }
     }
 }
 
-fn value(field: &Field<'_>) -> Option<Box<str>> {
+/// Text that must equal what Envoy sends.
+fn matched_text<'a>(field: &Field<'a>) -> Option<&'a str> {
     let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
     if field.node.plain().is_some_and(|text| text.trim_matches(invisible) != text) {
-        field.warn("this value begins or ends with an invisible character; remove it, or put the value in quotes");
+        field.warn("this begins or ends with an invisible character; remove it, or put the text in quotes");
     }
-    field.text().map(Box::from)
+    field.text()
 }
 
 fn network(field: &Field<'_>) -> Option<Network> {

@@ -102,6 +102,7 @@ fn rules_that_cannot_work_get_a_warning() {
         ),
         (&["key: k", "key: k, value: '*'"], "limits.yaml:3: descriptors: this can never match"),
         (&["key: k, value: a\u{a0}"], "invisible character"),
+        (&["key: \u{200b}k"], "invisible character"),
         (&["key: k, values: []"], "its list is empty"),
         (&["key: k, values: [a, a]"], "listed twice"),
         (&["key: k, cidr: 10.1.2.3/8"], "is read as 10.0.0.0/8"),
