@@ -67,7 +67,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error>
 }
 
 /// A byte order mark would hide the file's first section.
-fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
+pub fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
     let bytes = std::fs::read(path).map_err(|error| unusable(path, error))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

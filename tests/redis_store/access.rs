@@ -132,10 +132,13 @@ async fn tls_works_with_a_private_ca_and_names_what_is_wrong() {
     let port = free_port().to_string();
     let files = ["--tls-cert-file", &server.cert, "--tls-key-file", &server.key, "--tls-ca-cert-file", &ours.cert];
     let _redis = Redis::with(Flavour::Redis7, &[&["--tls-port", &port], &files[..]].concat()).await;
+    // As Windows tools save it.
+    let marked = format!("{}.marked", client.key);
+    fs::write(&marked, format!("\u{feff}{}", fs::read_to_string(&client.key).unwrap())).unwrap();
     let good = Settings {
         tls_ca: Some(ours.cert.clone().into()),
         tls_cert: Some(client.cert.into()),
-        tls_key: Some(client.key.into()),
+        tls_key: Some(marked.into()),
         ..settings(&[&format!("rediss://localhost:{port}")])
     };
     assert_eq!(Store::new(good.clone()).hit("a").await, ADMITTED);

@@ -223,3 +223,16 @@ async fn a_cluster_may_be_given_its_slots_later() {
     node.run(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]).await;
     assert_eq!(store.used("a").await, 0);
 }
+
+#[tokio::test]
+async fn nodes_are_found_when_they_announce_no_endpoint() {
+    let cases = ["hostname", "unknown-endpoint"].map(async |preferred| {
+        let nodes = redis_cluster(Flavour::Redis7, 3, 0, &["--cluster-preferred-endpoint-type", preferred]).await;
+        let store = Store::on(&nodes[0]);
+        store.wait_until_up().await;
+        for shard in 0..3 {
+            assert_eq!(store.hit(&customers_on(shard, 1)[0]).await, ADMITTED, "{preferred}");
+        }
+    });
+    join_all(cases).await;
+}

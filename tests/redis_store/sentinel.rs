@@ -92,3 +92,23 @@ async fn sentinels_have_their_own_login_and_mistakes_are_named() {
     assert!(redis.sentinel.query::<String>(&["CLIENT", "LIST"]).await.contains("user=spillway"));
     assert_eq!(redis.sentinel.query::<Vec<::redis::Value>>(&["ACL", "LOG"]).await, []);
 }
+
+#[tokio::test]
+async fn a_replica_that_takes_writes_is_not_taken_for_the_primary() {
+    let cases = Flavour::ALL.map(async |flavour| {
+        let nowhere = free_address().port().to_string();
+        let demoted = Redis::with(flavour, &["--replicaof", "127.0.0.1", &nowhere, "--replica-read-only", "no"]).await;
+        demoted.run(&documented_acl(0)).await;
+        let config = format!("sentinel monitor limits 127.0.0.1 {} 5\n", demoted.address.port());
+        let behind = Redis::sentinel(flavour, &config).await;
+        let (username, password) = (Some("spillway".into()), Some("PASSWORD".into()));
+        let store = Store::new(Settings { username, password, ..under_sentinel(settings(&[&behind.url()])) });
+        store.wait_until_down("name a replica").await;
+
+        demoted.run(&["ACL", "SETUSER", "spillway", "-role"]).await;
+        demoted.run(&["REPLICAOF", "NO", "ONE"]).await;
+        store.wait_until_up().await;
+        assert_eq!(store.hit("a").await, ADMITTED);
+    });
+    futures_util::future::join_all(cases).await;
+}

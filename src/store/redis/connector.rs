@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
@@ -13,10 +14,15 @@ use redis::{
 };
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use socket2::TcpKeepalive;
 
 use super::refusal::explain;
 use super::settings::{Secret, Settings, SettingsError};
 use crate::store::Down;
+
+/// A quiet thread's connection must outlast a balancer or NAT that forgets idle ones, often after 4 minutes. Redis's own
+/// probes start at 5, and the crate sends none.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Address {
@@ -124,7 +130,7 @@ impl Connector {
             login = login.set_password(password);
         }
         let info = |target: ConnectionAddr| {
-            let tcp = TcpSettings::default().set_nodelay(true);
+            let tcp = TcpSettings::default().set_nodelay(true).set_keepalive(KEEPALIVE);
             target.into_connection_info().map(|info| info.set_redis_settings(login).set_tcp_settings(tcp))
         };
         let client = match (address.clone(), &self.tls) {
@@ -228,8 +234,9 @@ fn parse_url(text: &str) -> Option<(Address, Connector)> {
     Some((address, Connector { username, password, password_file: None, database: login.db(), tls }))
 }
 
+/// The `redis` crate parses it again, but takes a file with nothing in it for an empty list.
 fn read_pem<T: PemObject>(path: &Path, kind: &str) -> Result<Vec<u8>, SettingsError> {
-    let pem = std::fs::read(path).map_err(|error| bad_file(path, error))?;
+    let pem = crate::tls::read_pem(path)?;
     T::from_pem_slice(&pem).map_err(|_| bad_file(path, format!("it holds no {kind} in PEM form")))?;
     Ok(pem)
 }

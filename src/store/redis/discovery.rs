@@ -180,9 +180,7 @@ impl View {
                 return None;
             }
             for (index, node) in nodes.iter().enumerate() {
-                let [host, port, ..] = node.as_sequence()? else { return None };
-                let host: Option<String> = read(host.clone())?;
-                let address = witness.neighbour(&host.unwrap_or_default(), read(port.clone())?);
+                let address = endpoint(witness, node)?;
                 if index == 0 {
                     ranges.push((first..=last, address.clone()));
                 }
@@ -197,6 +195,14 @@ impl View {
         let epoch = info.and_then(|info| info.get("cluster_current_epoch")).unwrap_or(0);
         Some(Self { epoch, healthy, plan: Plan::Cluster(ranges), members })
     }
+}
+
+/// `node` is a host, a port, an id and more of its names. The host is `?` where a host name is preferred and it has none.
+fn endpoint(witness: &Address, node: &Value) -> Option<Address> {
+    let [host, port, rest @ ..] = node.as_sequence()? else { return None };
+    let host = read::<Option<String>>(host.clone())?.unwrap_or_default();
+    let ip = || read::<HashMap<String, String>>(rest.get(1)?.clone())?.remove("ip");
+    Some(witness.neighbour(&(host == "?").then(ip).flatten().unwrap_or(host), read(port.clone())?))
 }
 
 fn read<T: FromRedisValue>(value: Value) -> Option<T> {

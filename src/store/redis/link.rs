@@ -212,6 +212,9 @@ impl Transport for Link {
         if self.connection.is_none() {
             let address = self.node.wait_for_address().await;
             let mut connection = self.deployment.pool.connector.open(&address).await?;
+            if self.deployment.sentinel.is_some() {
+                check_role(&mut connection).await?;
+            }
             self.check(&mut connection).await?;
             self.connection = Some((address, connection));
         }
@@ -241,6 +244,18 @@ impl Transport for Link {
 
     fn disconnect(&mut self) {
         self.connection = None;
+    }
+}
+
+/// A sentinel can name a primary that has been demoted, and a replica may be set to take writes, which it would lose.
+/// Where the ACL forbids `ROLE`, only the probe's write can tell.
+async fn check_role(connection: &mut Connection) -> Result<(), Down> {
+    let replies = connection.exchange(Pipeline::new().cmd("ROLE")).await.map_err(|broken| broken.reason)?;
+    match replies.first().and_then(Value::as_sequence) {
+        Some([Value::BulkString(role), ..]) if role == b"slave" => {
+            Err(Down("the sentinels name a replica, not a primary".to_owned()))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -37,13 +37,13 @@ impl Refusal {
             },
             "TRYAGAIN" => Self::TryAgain,
             "CROSSSLOT" => Self::Misrouted,
-            "CLUSTERDOWN" if details.contains("not served") => Self::Misrouted,
+            "CLUSTERDOWN" | "ERR" if details.contains("not served") => Self::Misrouted,
             "PARTIAL" => Self::Partial,
             "READONLY" => Self::Demoted,
             // Redis 6 wraps the errors of commands inside a script.
             _ if details.contains("READONLY") => Self::Demoted,
             // A key of a moving slot expired between Redis's check of the script's keys and the script's own read.
-            _ if details.contains("non local key") || details.contains("being migrated") => Self::TryAgain,
+            _ if details.contains("non local key") || details.contains("during rehashing") => Self::TryAgain,
             _ => Self::Unable,
         }
     }

@@ -158,4 +158,6 @@ pub enum SettingsError {
     TlsUnused,
     #[error("cannot use {}: {reason}", path.display())]
     File { path: PathBuf, reason: String },
+    #[error(transparent)]
+    Tls(#[from] crate::tls::Error),
 }
