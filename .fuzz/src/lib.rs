@@ -1,4 +1,4 @@
-//! What the fuzz targets share. To run one: `cargo fuzz run --sanitizer none grpc`, or `json`, or `limits`.
+//! What the fuzz targets share. `docs/testing.md` says how to run them.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
