@@ -54,7 +54,11 @@ pub(super) fn domain(name: Arc<str>, specs: Vec<DomainSpec>, defaults: &Defaults
         name,
         origin: specs[0].source.origin(specs[0].span),
         customer_key: customer_key.unwrap_or(DEFAULT_CUSTOMER_KEY).into(),
-        secret_keys: specs.iter().flat_map(|spec| spec.secret_keys.iter().cloned()).collect(),
+        secret_keys: specs
+            .iter()
+            .flat_map(|spec| &spec.secret_keys)
+            .map(|key| key.to_ascii_lowercase().into())
+            .collect(),
         settings,
         defaults: defaults.clone(),
         files: specs.iter().map(|spec| spec.source.name.clone()).collect(),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use hashbrown::HashSet;
+
 use super::identity::Reading;
 use super::spec::{LimitSpec, Settings};
 use super::yaml::Span;
@@ -17,7 +19,8 @@ pub struct Domain {
     pub(super) name: Arc<str>,
     pub(super) origin: Origin,
     pub(super) customer_key: String,
-    pub(super) secret_keys: Vec<String>,
+    /// In lower case.
+    pub(super) secret_keys: HashSet<Vec<u8>>,
     pub(super) settings: Settings,
     pub(super) defaults: Defaults,
     pub(super) files: Vec<Arc<str>>,
@@ -63,7 +66,7 @@ impl Domain {
     }
 
     pub fn is_secret(&self, key: &[u8]) -> bool {
-        looks_secret(key) || self.secret_keys.iter().any(|secret| secret.as_bytes().eq_ignore_ascii_case(key))
+        looks_secret(key) || !self.secret_keys.is_empty() && self.secret_keys.contains(&key.to_ascii_lowercase())
     }
 
     /// Entries as `key=value,key=value`, safe to print and with secrets masked.

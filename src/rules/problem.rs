@@ -30,6 +30,8 @@ pub struct Problem {
     pub field: String,
     pub message: String,
     #[serde(skip)]
+    span: Span,
+    #[serde(skip)]
     excerpt: Option<(String, Range<usize>)>,
 }
 
@@ -122,13 +124,13 @@ impl Problems {
         let count = if severity == Severity::Error { &mut self.errors } else { &mut self.warnings };
         if *count < MAX_KEPT {
             let (origin, message) = (source.origin(span), printable(&clip(&message.to_string(), 600)));
-            let excerpt = source.excerpt(span);
-            let same = |old: &Problem| old.origin == origin && old.message == message && old.excerpt == excerpt;
-            if excerpt.is_some() && self.kept.iter().any(same) {
+            // An alias repeats a problem any number of times, and quoting a long line takes long.
+            let mut quoted = self.kept.iter().filter(|old| old.excerpt.is_some());
+            if quoted.any(|old| (old.span, &old.origin, &old.message) == (span, &origin, &message)) {
                 return;
             }
-            let field = printable(&clip(&field.to_string(), 200));
-            self.kept.push(Problem { severity, origin, field, message, excerpt });
+            let (field, excerpt) = (printable(&clip(&field.to_string(), 200)), source.excerpt(span));
+            self.kept.push(Problem { severity, origin, field, message, span, excerpt });
         }
         *count += 1;
     }
