@@ -1,4 +1,4 @@
-//! The README's examples, as a new user would type them.
+//! The README's examples, as a new user would type them, and what the pages say of each other and of the code.
 
 mod support;
 
@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
+use regex::Regex;
 use spillway::rules::{Defaults, Rules};
 use support::{Process, Ran, examples, free_address, repository, repository_text};
 
 #[test]
-fn its_limit_file_loads() {
+fn the_readmes_limit_file_loads() {
     let readme = repository_text("README.md");
     let rules = Rules::parse("README.md", examples(&readme, "yaml")[0], &Defaults::default()).unwrap();
     assert!(rules.warnings().is_empty() && rules.domain(b"api").is_some());
@@ -61,6 +62,34 @@ fn every_link_between_the_pages_leads_somewhere() {
                 fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && slug(line) == anchor)
             };
             assert!(anchor.is_empty() || has_heading(), "{}: {link}", page.display());
+        }
+    }
+}
+
+/// The text of a file, or of all those in a folder.
+fn all_text(path: &Path) -> String {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| all_text(&entry.unwrap().path())).collect(),
+        Err(_) => fs::read_to_string(path).unwrap_or_default(),
+    }
+}
+
+#[test]
+fn imports_run_one_way_through_the_architectures_table() {
+    let (page, library) = (repository_text("docs/architecture.md"), repository_text("src/lib.rs"));
+    let first_cells = page.lines().filter_map(|row| row.strip_prefix("| `")?.split('|').next());
+    let rows: Vec<Vec<_>> =
+        first_cells.map(|cell| cell.split('`').step_by(2).filter(|it| *it != " ").collect()).collect();
+    let row_of = |module: &str| rows.iter().position(|row| row.contains(&module)).unwrap_or_else(|| panic!("{module}"));
+    let modules: Vec<_> = library.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
+    assert_eq!(modules.len(), rows.concat().len());
+    let imports = Regex::new(r"crate::(\w+)").unwrap();
+    for module in modules {
+        let code =
+            [format!("src/{module}.rs"), format!("src/{module}")].map(|path| all_text(&repository(&path))).concat();
+        for (_, [used]) in imports.captures_iter(&code).map(|found| found.extract()) {
+            let crosses = matches!((module, used), ("store", "rules"));
+            assert!(row_of(used) <= row_of(module) && !crosses, "{module} imports {used}");
         }
     }
 }

@@ -45,7 +45,7 @@ async fn the_example_gets_the_reply_shown_and_the_metrics_named_exist() {
     assert_eq!(http::post(spillway.http, "/json", &format!("\u{feff}{body}\r\n")).await.status, 200);
 
     let metrics = spillway.metrics().await;
-    for name in first_group(r"`(spillway_\w+)`", &page) {
+    for name in first_group(r"`(spillway_\w+)`", &(page.clone() + &repository_text("docs/overload.md"))) {
         assert!(metrics.series().any(|(series, _)| series == name), "{name}");
     }
 }
