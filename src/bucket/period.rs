@@ -17,7 +17,7 @@ const FIRST_MONDAY: i64 = (4 * DAY * SECOND) as i64;
 const MEAN_MONTH: u64 = 2_629_746;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
 pub enum Unit {
     Second,
     Minute,
@@ -59,6 +59,15 @@ impl Unit {
             Self::Month => Length::Months(1),
             Self::Year => Length::Months(12),
         }
+    }
+}
+
+/// As [`Unit::from_name`], with a message for people.
+impl TryFrom<String> for Unit {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::from_name(text.trim()).ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
     }
 }
 

@@ -98,7 +98,7 @@ struct Term {
 }
 
 fn unit(text: &str) -> Result<Unit, String> {
-    Unit::from_name(text).ok_or_else(|| format!("expected one of {}", Unit::ALL.map(Unit::name).join(", ")))
+    text.to_owned().try_into()
 }
 
 fn record(Target { domain, descriptor }: Target, term: &Term) -> Result<Record, &'static str> {

@@ -23,5 +23,8 @@ pub fn parse<T>(bytes: &[u8], mut read: impl FnMut(&str) -> Result<T, String>) -
 
 /// A line of JSON, whose faults are placed by column alone.
 pub fn json<T: serde::de::DeserializeOwned>(line: &str) -> Result<T, String> {
-    serde_json::from_str(line).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))
+    serde_json::from_str(line).map_err(|error| match error.is_eof() || line.starts_with('[') {
+        true => "write each as one whole JSON object on a line, with no list around them".into(),
+        false => error.to_string().replace(" at line 1 column ", " at column "),
+    })
 }

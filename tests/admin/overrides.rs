@@ -169,8 +169,15 @@ async fn an_import_with_a_bad_line_changes_nothing() {
     let good = json!({"domain": "api", "descriptor": "customer=a", "block": true});
     let misspelt = json!({"domain": "api", "descriptor": "customer=b", "request_per_unit": 1, "unit": "day"});
     let import = server.feed("override import -", &format!("{good}\n{misspelt}\n{{")).fails();
-    import.saying("nothing was imported: line 2: unknown field `request_per_unit`").saying("line 3: EOF");
+    import
+        .saying("nothing was imported: line 2: unknown field `request_per_unit`")
+        .saying("line 3: write each as one whole");
+    server.feed("override import -", &json!([good]).to_string()).fails().saying("with no list around them");
     server.run("override list").saying("no overrides");
+
+    let typed = json!({"domain": "api", "descriptor": "customer=b", "requests_per_unit": 1, "unit": "Days"});
+    server.feed("override import -", &typed.to_string()).passes();
+    server.run("override list").saying("1 per day");
 }
 
 #[tokio::test]
