@@ -12,6 +12,7 @@ pub(crate) mod format;
 mod identity;
 mod lint;
 mod load;
+mod mistyped;
 mod network;
 mod problem;
 mod read;

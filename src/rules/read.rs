@@ -150,6 +150,7 @@ fn selector(map: &Field<'_>) -> Option<(Selector, Vec<Span>)> {
     let blank = field.node.is_null() || field.node.text() == Some("");
     match (name, &field.node.value) {
         ("value", Value::List(_)) => field.error("`value` takes one value; for a list, write `values`"),
+        ("value", Value::Map(_)) => field.error("YAML reads `{` as the start of a map; put the text in quotes"),
         ("value", _) if blank => {
             field.warn("an empty or null `value` matches every value; remove it, or put the text in quotes");
             Some((Selector::Any, Vec::new()))
@@ -170,8 +171,11 @@ fn selector(map: &Field<'_>) -> Option<(Selector, Vec<Span>)> {
 /// Text that must equal what Envoy sends.
 fn matched_text<'a>(field: &Field<'a>) -> Option<&'a str> {
     let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
-    if field.node.plain().is_some_and(|text| text.trim_matches(invisible) != text) {
+    let plain = field.node.plain().unwrap_or_default();
+    if plain.trim_matches(invisible) != plain {
         field.warn("this begins or ends with an invisible character; remove it, or put the text in quotes");
+    } else if plain.starts_with(['“', '‘', '„', '”', '’']) {
+        field.warn("YAML keeps curly quotes as part of the text; type straight ones");
     }
     field.text()
 }

@@ -25,10 +25,8 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn new(name: &str, text: impl Into<String>) -> Arc<Self> {
-        let mut text = text.into();
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
+        // Files that were joined into one have a byte-order mark at the start of each.
+        let text = text.into().trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
         Arc::new(Self { name: printable(name).into(), text, line_starts: OnceLock::new() })
     }
 

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError};
+use granit_parser::{Event, Parser, ScalarStyle};
 use hashbrown::HashMap;
 use serde_json::Value as Json;
 
-use super::{Problems, Severity, Source};
+use super::{Problems, Severity, Source, mistyped};
 
 const MAX_DEPTH: usize = 100;
 /// Aliases may add this many values, and `ALIAS_RATIO` more for each value that is written out.
@@ -172,29 +172,10 @@ impl Builder<'_> {
         // envoyproxy/ratelimit reads YAML as libyaml does, which this and the parser's defaults follow.
         let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
         for next in Parser::new_from_str_with_options(&self.source.text, options) {
-            let (event, span) = next.map_err(|error| self.syntax_error(&error))?;
+            let (event, span) = next.map_err(|error| mistyped::cause(self.source, &error))?;
             self.take(event, span.into()).map_err(|message| (span.into(), message))?;
         }
         Ok(())
-    }
-
-    /// The parser stops some way past an editor's or a web page's damage, and does not name it.
-    fn syntax_error(&self, error: &ScanError) -> (Span, String) {
-        let span = Span::from(granit_parser::Span::empty(*error.marker()));
-        let damage = |line: u32| {
-            let text = self.source.line(line)?.split('#').next()?;
-            let (mark, cause) = match text.trim_start_matches(' ') {
-                rest if rest.starts_with('\t') && line >= span.line => ('\t', "YAML is indented with spaces, not tabs"),
-                rest if rest.starts_with("```") => ('`', "a Markdown fence is not YAML; remove the line"),
-                rest if rest.starts_with('\u{a0}') || rest.contains(":\u{a0}") || rest.starts_with("-\u{a0}") => {
-                    ('\u{a0}', "this is a no-break space; type a plain one")
-                }
-                _ => return None,
-            };
-            Some((Span { line, column: text.chars().position(|c| c == mark)? as u32, length: 1 }, cause.into()))
-        };
-        let plain = || (span, format!("this is not valid YAML: {}", error.info()));
-        (1..=span.line + 1).find_map(damage).unwrap_or_else(plain)
     }
 
     fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), String> {
