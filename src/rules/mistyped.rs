@@ -1,9 +1,9 @@
-//! Why a text is not YAML, in the words of whoever typed it.
+//! The slips that people make in YAML, named in their words and not the parser's.
 
 use granit_parser::{ErrorKind, ScanError};
 
 use super::Source;
-use super::yaml::Span;
+use super::yaml::{Node, Span};
 
 /// Where the cause of a syntax error is, and what to do about it.
 pub(super) fn cause(source: &Source, error: &ScanError) -> (Span, String) {
@@ -13,6 +13,23 @@ pub(super) fn cause(source: &Source, error: &ScanError) -> (Span, String) {
     damaged.unwrap_or_else(|| {
         let advice = advice(error.kind()).map(|advice| format!("; {advice}")).unwrap_or_default();
         (span, format!("this is not valid YAML: {}{advice}", error.info()))
+    })
+}
+
+/// Valid YAML whose text is seldom what was meant. Quotes say that it is.
+pub(super) fn slip(node: &Node) -> Option<&'static str> {
+    let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
+    Some(match node.plain()? {
+        text if text.trim_matches(invisible) != text => "this begins or ends with an invisible character; remove it",
+        text if text.chars().count() > node.span.length as usize => {
+            "YAML joins this and the next line into one text; check their indentation and each `- `"
+        }
+        text if text.starts_with(['“', '”', '„', '‘', '’']) => {
+            "curly quotes are part of the text; remove them"
+        }
+        text if text.ends_with([',', ';']) => "the last character is part of the text; remove it",
+        text if text.contains("# ") || text.contains(" // ") => "a comment starts with a space and `#`; write it so",
+        _ => return None,
     })
 }
 

@@ -7,7 +7,7 @@ use super::format::{self, DESCRIPTOR, DOMAIN, LIMIT, MASK, REPLACED, Section};
 use super::network::{Mask, Network};
 use super::spec::{DescriptorSpec, DomainSpec, LimitSpec, Options, Settings};
 use super::yaml::{Span, Value};
-use super::{FailureMode, MAX_LIMITS, Selector, Source, Strategy};
+use super::{FailureMode, MAX_LIMITS, Selector, Source, Strategy, mistyped};
 use crate::bucket::{Algorithm, Period, Start, Unit};
 use crate::text::{did_you_mean, printable};
 
@@ -161,6 +161,9 @@ fn selector(map: &Field<'_>) -> Option<(Selector, Vec<Span>)> {
             Some((Selector::Networks(networks), spans))
         }
         _ => {
+            if name == "values" && field.node.plain().is_some_and(|text| text.contains(',')) {
+                field.warn("this is one value; put a list in `[` and `]`, or the text in quotes");
+            }
             let (values, spans) =
                 field.each(|item| Some((matched_text(item)?.into(), item.span()))).into_iter().unzip();
             Some((Selector::Values(values), spans))
@@ -170,12 +173,8 @@ fn selector(map: &Field<'_>) -> Option<(Selector, Vec<Span>)> {
 
 /// Text that must equal what Envoy sends.
 fn matched_text<'a>(field: &Field<'a>) -> Option<&'a str> {
-    let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
-    let plain = field.node.plain().unwrap_or_default();
-    if plain.trim_matches(invisible) != plain {
-        field.warn("this begins or ends with an invisible character; remove it, or put the text in quotes");
-    } else if plain.starts_with(['“', '‘', '„', '”', '’']) {
-        field.warn("YAML keeps curly quotes as part of the text; type straight ones");
+    if let Some(slip) = mistyped::slip(field.node) {
+        field.warn(format_args!("{slip}, or put the text in quotes"));
     }
     field.text()
 }

@@ -113,6 +113,29 @@ fn what_is_ambiguous_names_its_cause() {
 }
 
 #[test]
+fn a_slip_that_would_match_nothing_gets_a_warning_unless_it_is_in_quotes() {
+    for (written, expected) in [
+        ("value: “Zürich”", "curly quotes"),
+        ("value: Zürich,", "the last character is part of the text"),
+        ("value: Zürich# why", "a comment starts with"),
+        ("value: Zürich // why", "a comment starts with"),
+        ("values: Zürich, Bern", "this is one value"),
+        ("values:\n    - Zürich\n      - Bern", "joins this and the next line"),
+        ("values:\n      Zürich\n      Bern", "joins this and the next line"),
+    ] {
+        assert_says(parse(&CLEAN.replace("value: Zürich", written)).unwrap().warnings(), expected);
+        let (key, text) = written.split_once(':').unwrap();
+        let quoted = parse(&CLEAN.replace("value: Zürich", &format!("{key}: '{}'", text.trim()))).unwrap();
+        assert!(quoted.warnings().is_empty(), "{}", quoted.warnings());
+    }
+    let meant =
+        ["value: C#", "value: http://a//b", "value: &a 東京 x", "value: !!str 007", "values: [a b, c]", "value: a, b"];
+    for written in meant {
+        assert!(parse(&CLEAN.replace("value: Zürich", written)).unwrap().warnings().is_empty(), "{written}");
+    }
+}
+
+#[test]
 fn what_envoyproxy_ratelimit_lets_pass_loads_with_a_warning() {
     for (old, new, warning, limit) in [
         ("      requests_per_unit: 1000\n", "", "no `requests_per_unit`, so it is 0", "0 per minute"),
@@ -125,7 +148,6 @@ fn what_envoyproxy_ratelimit_lets_pass_loads_with_a_warning() {
         ("unit: minute", "unlimited: true", "no effect beside `unlimited: true`", "none"),
         ("1000", "1000\n      shadow_mode: true", "reads it only on a descriptor", "1000 per minute"),
         ("Zürich", "null", "matches every value", "1000 per minute"),
-        ("Zürich", "“Zürich”", "curly quotes", "1000 per minute"),
         ("key: city", "key: city*", "`*` in a key is plain text", "1000 per minute"),
     ] {
         let rules = Rules::parse("f", &CLEAN.replace(old, new), &Defaults::drop_in()).unwrap();
