@@ -4,6 +4,7 @@
 
 mod expiry;
 mod framing;
+pub mod intake;
 mod others;
 
 use std::future::poll_fn;
@@ -27,6 +28,7 @@ use tonic::{Code, Status};
 pub use self::expiry::ConnectionAge;
 use self::expiry::{Client, PATIENCE};
 use self::framing::{Outgoing, Received};
+use self::intake::Intake;
 pub use self::others::other_services;
 use super::request::body::{self, Refusal};
 use super::request::{self, MAX_MESSAGE_BYTES};
@@ -45,6 +47,8 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// Sticky routing copies a client's header into the call's own, and Envoy accepts 60 KiB. Under the usual 16 KiB, a
 /// client could fail the call with a long one and so lift its limits.
 const MAX_HEADER_BYTES: u32 = 128 << 10;
+/// The first replies of a long turn would be late by its end.
+const REPLIES_PER_WRITE: usize = 128;
 
 /// What all the connections of the gRPC port share.
 #[derive(Clone)]
@@ -57,7 +61,7 @@ pub struct Port {
 }
 
 /// Serves until the client leaves or, once the connection has expired, until its calls are answered.
-pub async fn serve<Io>(io: Io, service: Arc<Service>, port: Port)
+pub async fn serve<Io>(io: Io, mut intake: Intake, service: Arc<Service>, port: Port)
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
@@ -73,28 +77,36 @@ where
     let (client, others) = (Arc::<Client>::default(), port.others.clone());
     let mut calls = FuturesUnordered::new();
     let mut answer = |connection: &mut Connection<Io, Outgoing>, context: &mut Context<'_>| {
-        // Past the cap on memory, a client gets no more replies until it has read some.
-        if client.is_behind() && connection.poll_closed(context)?.is_ready() {
-            return Poll::Ready(Ok(()));
-        }
-        // Accepting also writes, so all that has arrived is taken in first, and its replies leave together.
-        while !client.is_behind()
-            && let Poll::Ready(next) = connection.poll_accept(context)
-        {
-            let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
-            client.note_call();
-            if request.uri().path() == PATH {
-                let timeout = request.headers().get("grpc-timeout").and_then(|it| parse_timeout(it.to_str().ok()?));
-                let caller = service.caller(request.headers(), timeout);
-                calls.push(should_rate_limit(&service, &client, caller, Received(request.into_body()), respond));
-            } else {
-                tokio::spawn(others::call(others.clone(), client.clone(), request.map(Received), respond));
+        intake.begin_turn(context);
+        loop {
+            // Past the cap on memory, a client gets no more replies until it has read some.
+            if client.is_behind() && connection.poll_closed(context)?.is_ready() {
+                return Poll::Ready(Ok(()));
+            }
+            // Accepting also writes, so what has arrived is taken in first, and its replies leave together.
+            while !client.is_behind()
+                && let Poll::Ready(next) = connection.poll_accept(context)
+            {
+                let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
+                client.note_call();
+                if request.uri().path() == PATH {
+                    let timeout = request.headers().get("grpc-timeout").and_then(|it| parse_timeout(it.to_str().ok()?));
+                    let caller = service.caller(request.headers(), timeout, intake.waited());
+                    calls.push(should_rate_limit(&service, &client, caller, Received(request.into_body()), respond));
+                } else {
+                    tokio::spawn(others::call(others.clone(), client.clone(), request.map(Received), respond));
+                }
+            }
+            client.note_written();
+            if intake.step(calls.len(), context) {
+                continue;
+            }
+            // The open calls are bounded, and Tokio's budget would only have most of them polled twice.
+            let mut finish_one = || unconstrained(calls.next()).poll_unpin(context) == Poll::Ready(Some(()));
+            if !(0..REPLIES_PER_WRITE).all(|_| !client.is_behind() && finish_one()) {
+                return Poll::<Result<(), h2::Error>>::Pending;
             }
         }
-        client.note_written();
-        // The open calls are bounded, and Tokio's budget would only have most of them polled twice.
-        while !client.is_behind() && unconstrained(calls.next()).poll_unpin(context) == Poll::Ready(Some(())) {}
-        Poll::<Result<(), h2::Error>>::Pending
     };
 
     // A task of its own, so that no call pays for polling its timer.
@@ -133,6 +145,10 @@ async fn should_rate_limit(
         caller.give_up();
     }
     let body = body::read(body, MAX_MESSAGE_BYTES, &client.received).await;
+    // Before decoding, so that shedding costs as little as it can.
+    if body.is_ok() && !service.has_time_for(&mut caller) {
+        return framing::send_status(&mut respond, service.shed(caller));
+    }
     let reply = match body.map_err(Status::from).and_then(framing::message).and_then(request::decode) {
         Ok(message) => tokio::select! {
             biased;

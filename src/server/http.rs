@@ -105,7 +105,7 @@ pub async fn text_page(write: impl FnOnce() -> Result<String, std::fmt::Error> +
 }
 
 async fn decide(State(service): State<Arc<Service>>, request: Request) -> Result<Response, Response> {
-    let caller = service.caller(request.headers(), None);
+    let caller = service.caller(request.headers(), None, 0);
     let message = match body::read(request.into_body(), json::MAX_BODY_BYTES, &Account::default()).await {
         Ok(body) => {
             json::read(&body).map_err(|error| (StatusCode::BAD_REQUEST, Status::invalid_argument(error.to_string())))

@@ -7,7 +7,7 @@ use axum::Router;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use super::grpc::{self, ConnectionAge};
+use super::grpc::{self, ConnectionAge, intake};
 use super::listen::Listener;
 use super::service::Service;
 use super::socket::{Address, Io, Socket, UnixSocket};
@@ -58,7 +58,10 @@ impl Ports {
                 let port = self.grpc_port(&listener);
                 let deal = |accepted| {
                     let port = port.clone();
-                    self.workers.deal(accepted, move |io, thread| grpc::serve(io, thread.service.clone(), port));
+                    self.workers.deal(accepted, move |stream, thread| {
+                        let (stream, intake) = intake::meter(stream);
+                        grpc::serve(stream, intake, thread.service.clone(), port)
+                    });
                 };
                 listener.accept(self.max_connections, self.closing.clone(), deal).await;
             }
@@ -86,7 +89,7 @@ impl Ports {
         let deal = |accepted| {
             let (port, tls) = (port.clone(), self.tls.clone());
             self.workers.deal(accepted, move |stream, thread| {
-                let service = thread.service.clone();
+                let ((stream, intake), service) = (intake::meter(stream), thread.service.clone());
                 async move {
                     let io: Box<dyn Io> = match tls {
                         None => Box::new(stream),
@@ -95,7 +98,7 @@ impl Ports {
                             None => return,
                         },
                     };
-                    grpc::serve(io, service, port).await;
+                    grpc::serve(io, intake, service, port).await;
                 }
             });
         };

@@ -11,6 +11,7 @@ use tonic::{Code, Status};
 use super::admin::Traffic;
 use super::reload::Reloads;
 use super::{Replies, request, span};
+use crate::bucket::Micros;
 use crate::clock::Tick;
 use crate::limiter::{Limiter, Verdict};
 use crate::telemetry::Latency;
@@ -31,7 +32,6 @@ pub struct Service {
 #[derive(Default)]
 pub struct Caller {
     arrived: Tick,
-    /// It counts from the arrival.
     timeout: Option<Duration>,
     span: Option<Box<Span>>,
 }
@@ -48,8 +48,23 @@ pub struct ServiceMetrics {
 }
 
 impl Service {
-    pub fn caller(&self, headers: &HeaderMap, timeout: Option<Duration>) -> Caller {
-        Caller { arrived: self.now(), timeout, span: self.tracer.as_ref().and_then(|tracer| tracer.begin(headers)) }
+    /// `waited` is the time that the call took to be read.
+    pub fn caller(&self, headers: &HeaderMap, timeout: Option<Duration>, waited: Micros) -> Caller {
+        let span = self.tracer.as_ref().and_then(|tracer| tracer.begin(headers));
+        Caller { arrived: self.now().saturating_sub(waited), timeout, span }
+    }
+
+    /// For when a call's turn comes. It takes the wait until then off the timeout.
+    pub fn has_time_for(&self, caller: &mut Caller) -> bool {
+        let waited = || Duration::from_micros(self.now().saturating_sub(caller.arrived));
+        caller.timeout = caller.timeout.map(|timeout| timeout.saturating_sub(waited()));
+        caller.timeout != Some(Duration::ZERO)
+    }
+
+    pub fn shed(&self, caller: Caller) -> Status {
+        self.metrics.shed.inc();
+        caller.end(Code::DeadlineExceeded);
+        Status::deadline_exceeded("the deadline passed before the call's turn came")
     }
 
     pub async fn answer(&self, message: RateLimitRequest, mut caller: Caller) -> Result<RateLimitResponse, Status> {
@@ -74,13 +89,7 @@ impl Service {
             self.metrics.unready.inc();
             return Err(Status::unavailable("no limits have been loaded yet"));
         }
-        let waited = || Duration::from_micros(self.now().saturating_sub(arrived));
-        let left = timeout.map(|timeout| timeout.saturating_sub(waited()));
-        if left.is_some_and(|left| left.is_zero()) {
-            self.metrics.shed.inc();
-            return Err(Status::deadline_exceeded("the deadline passed before the call's turn came"));
-        }
-        let decision = self.limiter.decide(&request, left).await;
+        let decision = self.limiter.decide(&request, timeout).await;
         self.traffic.observe(&request, &decision);
         self.metrics.latency.observe(self.now().saturating_sub(arrived));
         if let Some(span) = &mut caller.span {

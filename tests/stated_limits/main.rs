@@ -1,5 +1,6 @@
 //! The server at and past each limit that docs/overload.md states, with its memory capped.
 
+mod backlog;
 mod clients;
 mod messages;
 mod overload;

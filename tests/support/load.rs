@@ -6,7 +6,7 @@
 //! ```
 
 mod connection;
-mod frames;
+pub mod frames;
 mod schedule;
 mod tally;
 mod traffic;

@@ -24,7 +24,7 @@ pub use self::certs::{Authority, Identity};
 pub use self::cluster::redis_cluster;
 pub use self::envoy::{Backend, Envoy};
 pub use self::grpc::{Client, Reply, descriptor, request};
-pub use self::load::{Answer, Customers, Load, Outcome, Running, Tally};
+pub use self::load::{Answer, Customers, Load, Outcome, Running, Tally, frames};
 pub use self::manual::{blocks, examples};
 pub use self::ports::{free_address, free_port};
 pub use self::process::{Process, program};
