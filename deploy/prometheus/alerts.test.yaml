@@ -36,6 +36,22 @@ tests:
               summary: A failure mode answers 5% of calls
               description: If no shard is down, Redis is too slow for the callers' deadline. See spillway_redis_batch_seconds.
 
+  - name: a replica that keeps shedding pages, and one stall does not
+    interval: 1m
+    input_series:
+      - {series: 'spillway_calls_total{job="spillway", instance="busy", result="admitted"}', values: 0+6000x10}
+      - {series: 'spillway_shed_calls_total{job="spillway", instance="busy"}', values: 0+600x10}
+      - {series: 'spillway_calls_total{job="spillway", instance="stalled", result="admitted"}', values: 0+6000x10}
+      - {series: 'spillway_shed_calls_total{job="spillway", instance="stalled"}', values: 0x8 3000x1}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SpillwayOverloaded
+        exp_alerts:
+          - exp_labels: {severity: critical, job: spillway, instance: busy}
+            exp_annotations:
+              summary: busy gets more calls than it can answer in time
+              description: Envoy admits a request whose call is late, or fails it under failure_mode_deny. Add replicas or cores.
+
   - name: eviction is announced, and pages when it begins
     interval: 1m
     input_series:

@@ -22,6 +22,15 @@ groups:
           summary: "A failure mode answers {{ $value | humanizePercentage }} of calls"
           description: If no shard is down, Redis is too slow for the callers' deadline. See spillway_redis_batch_seconds.
 
+      - alert: SpillwayOverloaded
+        expr: rate(spillway_shed_calls_total[2m]) > 0.01 * sum without (result) (rate(spillway_calls_total[2m]))
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} gets more calls than it can answer in time"
+          description: Envoy admits a request whose call is late, or fails it under failure_mode_deny. Add replicas or cores.
+
       - alert: SpillwayRedisEvictingKeys
         expr: max by (job, store, shard) (increase(spillway_redis_shard_evicted_keys_total[5m])) > 0
         labels:

@@ -76,6 +76,8 @@ where
 
     let (client, others) = (Arc::<Client>::default(), port.others.clone());
     let mut calls = FuturesUnordered::new();
+    let mut shed = 0;
+    let mut sheds_more = || std::mem::replace(&mut shed, service.metrics.shed.get()) < shed;
     let mut answer = |connection: &mut Connection<Io, Outgoing>, context: &mut Context<'_>| {
         intake.begin_turn(context);
         loop {
@@ -103,7 +105,9 @@ where
             }
             // The open calls are bounded, and Tokio's budget would only have most of them polled twice.
             let mut finish_one = || unconstrained(calls.next()).poll_unpin(context) == Poll::Ready(Some(()));
-            if !(0..REPLIES_PER_WRITE).all(|_| !client.is_behind() && finish_one()) {
+            let finished = (0..REPLIES_PER_WRITE).take_while(|_| !client.is_behind() && finish_one()).count();
+            // The last replies usually wait for the next turn, which costs less. Under overload that comes too late.
+            if finished == 0 || finished < REPLIES_PER_WRITE && !sheds_more() {
                 return Poll::<Result<(), h2::Error>>::Pending;
             }
         }
