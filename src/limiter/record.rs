@@ -65,7 +65,8 @@ struct Business {
     aftermath_ends: Tick,
     /// Calls that the failure mode answered and whose receipts are still out.
     undecided: u32,
-    watched: bool,
+    /// When its entry on the watchlist is due.
+    visit_due: Option<Tick>,
 }
 
 impl Record {
@@ -231,7 +232,7 @@ impl Resident for Record {
 impl Business {
     fn new(limit: Limit) -> Self {
         let (dues, lease, leasing, backstop) = (Dues::default(), None, None, None);
-        Self { limit, dues, lease, leasing, backstop, aftermath_ends: 0, undecided: 0, watched: false }
+        Self { limit, dues, lease, leasing, backstop, aftermath_ends: 0, undecided: 0, visit_due: None }
     }
 
     fn is_open(&self) -> bool {

@@ -17,6 +17,8 @@ const REVISIT: Tick = SECOND * 15 / 100;
 const PAUSE: Duration = Duration::from_millis(50);
 /// With the short pause this makes 100,000 visits a second at most, so that a backlog cannot crowd out calls.
 const VISITS: usize = 500;
+/// Entries of evicted records are cheap to drop, and must go faster than calls can make them.
+const ENTRIES: usize = 50 * VISITS;
 const SHORT_PAUSE: Duration = Duration::from_millis(5);
 
 /// The records with unfinished business, in the order in which they are due a visit.
@@ -28,13 +30,13 @@ impl Watchlist {
         self.0.lock().len()
     }
 
-    /// They stay listed until they are [visited](Watchlist::visited), so that the count never dips meanwhile.
-    fn due(&self, by: Tick) -> Vec<Key> {
-        self.0.lock().iter().take(VISITS).take_while(|(due, _)| *due <= by).map(|(_, key)| *key).collect()
+    /// It stays listed until it is [visited](Watchlist::visited), so that the count never dips meanwhile.
+    fn first_due(&self, by: Tick) -> Option<(Tick, Key)> {
+        self.0.lock().front().copied().filter(|(due, _)| *due <= by)
     }
 
-    fn visited(&self, count: usize) {
-        self.0.lock().drain(..count);
+    fn visited(&self) {
+        self.0.lock().pop_front();
     }
 }
 
@@ -48,7 +50,7 @@ impl Limiter {
 
     /// One round of [`Limiter::keep_up`]. Returns the pause before the next.
     pub fn keep_up_once(&self) -> Duration {
-        if self.visit(false) == VISITS {
+        if self.visit(false) {
             return SHORT_PAUSE;
         }
         self.replica().table.sweep(self.replica().clock.tick());
@@ -70,8 +72,9 @@ impl Limiter {
     }
 
     pub(super) fn watch(&self, record: &mut Record, key: &Key, now: Now) {
-        if record.starts_watch() {
-            self.replica().watchlist.0.lock().push_back((now.tick + REVISIT, *key));
+        let due = now.tick + REVISIT;
+        if record.starts_watch(due) {
+            self.replica().watchlist.0.lock().push_back((due, *key));
         }
     }
 
@@ -102,19 +105,22 @@ impl Limiter {
         }
     }
 
-    /// Returns the number of records visited. Only one thread of a replica may call it.
-    fn visit(&self, closing: bool) -> usize {
+    /// Returns whether more are due than one round takes. Only one thread of a replica may call it.
+    fn visit(&self, closing: bool) -> bool {
         let (replica, now) = (self.replica(), self.replica().now());
-        let keys = replica.watchlist.due(if closing { Tick::MAX } else { now.tick });
-        for key in &keys {
-            let mut table = replica.table.lock([key], now.tick);
-            let record = table.record(key);
-            let store = record.business_limit().and_then(|limit| self.store_for(limit));
-            let down = store.is_some_and(|store| store.outage(key).is_some());
-            self.send_apart(record.upkeep(key, down, closing, now));
-            self.watch(record, key, now);
+        let (by, mut visits) = (if closing { Tick::MAX } else { now.tick }, 0);
+        for _ in 0..replica.watchlist.count().min(ENTRIES) {
+            let Some((due, key)) = replica.watchlist.first_due(by).filter(|_| visits < VISITS) else { break };
+            let mut table = replica.table.lock([&key], now.tick);
+            if let Some(record) = table.existing(&key).filter(|record| record.awaits_visit(due)) {
+                let store = record.business_limit().and_then(|limit| self.store_for(limit));
+                let down = store.is_some_and(|store| store.outage(&key).is_some());
+                self.send_apart(record.upkeep(&key, down, closing, now));
+                self.watch(record, &key, now);
+                visits += 1;
+            }
+            replica.watchlist.visited();
         }
-        replica.watchlist.visited(keys.len());
-        keys.len()
+        replica.watchlist.first_due(by).is_some()
     }
 }

@@ -86,21 +86,32 @@ impl<R: Resident> Table<R> {
 }
 
 impl<R: Resident> Locked<'_, R> {
-    /// The record of `key`, which must be one of the keys locked.
+    /// The record of `key`, if the table has one. It must be one of the keys locked.
+    pub fn existing(&mut self, key: &Key) -> Option<&mut R> {
+        let records = &mut self.shard(key).records;
+        records.position(&name_of(key)).map(|at| records.record(at))
+    }
+
+    /// The record of `key`, which must be one of the keys locked. A new one may push another out.
     pub fn record(&mut self, key: &Key) -> &mut R {
-        let at = self.shards.partition_point(|(index, _)| *index < shard_of(key));
-        let (table, shard, name) = (self.table, &mut *self.shards[at].1, name_of(key));
+        let (table, now, name) = (self.table, self.now, name_of(key));
+        let shard = self.shard(key);
         if let Some(at) = shard.records.position(&name) {
             return shard.records.record(at);
         }
-        let mut removed = shard.sweep(SWEPT_PER_INSERT, self.now);
+        let mut removed = shard.sweep(SWEPT_PER_INSERT, now);
         if removed == 0 && table.count() >= table.cap && shard.records.len() >= EVICTION_SAMPLE {
-            table.evicted.fetch_add(shard.evict(self.now).into(), Relaxed);
+            table.evicted.fetch_add(shard.evict(now).into(), Relaxed);
             removed = 1;
         }
         table.len.fetch_add(1usize.wrapping_sub(removed), Relaxed);
         let at = shard.records.push(name, R::default());
         shard.records.record(at)
+    }
+
+    fn shard(&mut self, key: &Key) -> &mut Shard<R> {
+        let at = self.shards.partition_point(|(index, _)| *index < shard_of(key));
+        &mut self.shards[at].1
     }
 }
 

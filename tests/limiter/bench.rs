@@ -61,7 +61,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(descriptors: &str, clock: &ManualClock, store: Option<Arc<dyn Remote>>, instances: u32) -> Self {
-        let settings = Settings { instances, store_timeout: Duration::from_secs(30), ..Settings::default() };
+        Self::with(descriptors, clock, store, Settings { instances, ..Settings::default() })
+    }
+
+    pub fn with(descriptors: &str, clock: &ManualClock, store: Option<Arc<dyn Remote>>, settings: Settings) -> Self {
+        let settings = Settings { store_timeout: Duration::from_secs(30), ..settings };
         let replica = Replica::new(rules(descriptors), settings, clock.clock());
         Self { limiter: Limiter::new(replica, Stores { main: store, per_second: None }), clock: clock.clone() }
     }
@@ -102,6 +106,14 @@ impl Node {
 
     pub async fn usage(&self, descriptor: &str) -> Usage {
         self.limiter.usage(b"api", &entries(descriptor)).await.unwrap().remove(0)
+    }
+
+    /// The value of a series that has no labels.
+    pub fn metric(&self, name: &str) -> u64 {
+        let (mut registry, mut text) = (prometheus_client::registry::Registry::default(), String::new());
+        self.limiter.replica().register(&mut registry);
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap().parse().unwrap()
     }
 
     /// Lets time pass in steps, with the upkeep that a running server does.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use spillway::limiter::Verdict;
+use spillway::limiter::{Settings, Verdict};
 use spillway::rules::FailureMode;
 
-use crate::bench::{Node, customer, instant, request};
+use crate::bench::{Node, customer, instant, noon, request};
 use crate::steered::{Mode, Steered};
 
 async fn admitted_by(nodes: &[Node], calls_each: u64, text: &str) -> u64 {
@@ -177,4 +177,29 @@ async fn the_end_of_an_outage_gives_no_second_quota() {
     assert_eq!(nodes[0].admitted_of(2000, "customer=a").await, 40, "the others have yet to pay");
     Node::idle(&nodes, 0.5).await;
     assert_eq!(nodes[0].admitted_of(2000, "customer=a").await, 360);
+}
+
+#[tokio::test]
+async fn an_outage_with_more_customers_than_fit_keeps_books_only_for_those_that_do() {
+    fastrand::seed(1);
+    let (clock, settings) = (noon(), Settings { max_buckets: 5000, ..Settings::default() });
+    let store = Steered::new(&clock);
+    let nodes = [Node::with(&customer("unit: day, requests_per_unit: 9"), &clock, Some(store.clone()), settings)];
+    let node = &nodes[0];
+    store.set(Mode::Down);
+    // Each customer is dropped and comes back.
+    for call in 0..40_000 {
+        assert!(node.admits(&format!("customer={}", call % 10_000)).await);
+        node.wait(0.000_001);
+    }
+    let evictions = node.metric("spillway_bucket_evictions_total");
+
+    Node::idle(&nodes, 1.0).await;
+    let kept = node.metric("spillway_buckets");
+    assert_eq!(node.metric("spillway_unsettled_buckets"), kept);
+    assert_eq!(node.metric("spillway_bucket_evictions_total"), evictions, "upkeep pushes no bucket out");
+
+    store.set(Mode::Answering);
+    assert!(node.limiter.settle(Duration::from_secs(30)).await);
+    assert_eq!(store.lock().states.values().filter(|state| state.used > 0).count() as u64, kept);
 }

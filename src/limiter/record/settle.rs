@@ -70,7 +70,7 @@ impl Record {
     pub fn upkeep(&mut self, key: &Key, down: bool, closing: bool, now: Now) -> Vec<Line> {
         let (store_time, mut lines) = (self.store_time(now), Vec::new());
         let Some(business) = self.business.as_deref_mut() else { return lines };
-        business.watched = false;
+        business.visit_due = None;
         business.dues.age(&business.limit, store_time);
         if !down {
             if business.lease.as_ref().is_some_and(|lease| closing || lease.is_idle(now.tick)) {
@@ -90,10 +90,16 @@ impl Record {
         self.business.as_ref().map(|business| &business.limit)
     }
 
-    /// True if the caller is now to put this record on the watchlist.
-    pub fn starts_watch(&mut self) -> bool {
-        let open = self.business.as_deref_mut().filter(|business| business.is_open());
-        open.is_some_and(|business| !std::mem::replace(&mut business.watched, true))
+    /// True if the caller is now to put this record on the watchlist, for a visit when `due`.
+    pub fn starts_watch(&mut self, due: Tick) -> bool {
+        let unlisted =
+            self.business.as_deref_mut().filter(|business| business.is_open() && business.visit_due.is_none());
+        unlisted.map(|business| business.visit_due = Some(due)).is_some()
+    }
+
+    /// False for the entry of an earlier record of this bucket, which was evicted.
+    pub fn awaits_visit(&self, due: Tick) -> bool {
+        self.business.as_ref().is_some_and(|business| business.visit_due == Some(due))
     }
 
     /// Notes that a claim was answered before its receipt came, or that the receipt has now come.
