@@ -9,6 +9,7 @@ replicas: 2
 threads: 2
 resources:
   requests: {cpu: 500m, memory: 128Mi}
+  # A full table of buckets is five times larger while Redis is down.
   limits: {memory: 1Gi}
 
 # The text of each limit file, by a name of your choice: --set-file limits.api=config/api.yaml
