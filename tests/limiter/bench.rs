@@ -8,6 +8,8 @@ use spillway::limiter::{Cost, Decision, Descriptor, Limiter, Replica, Request, S
 use spillway::rules::{Defaults, Entry, Rules};
 use spillway::store::Remote;
 
+use crate::support::Metrics;
+
 pub fn instant(text: &str) -> u64 {
     text.parse::<jiff::Timestamp>().unwrap().as_microsecond() as u64
 }
@@ -110,10 +112,8 @@ impl Node {
 
     /// The value of a series that has no labels.
     pub fn metric(&self, name: &str) -> u64 {
-        let (mut registry, mut text) = (prometheus_client::registry::Registry::default(), String::new());
-        self.limiter.replica().register(&mut registry);
-        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap().parse().unwrap()
+        let metrics = Metrics::of(|registry| self.limiter.replica().register(registry));
+        metrics.series().find(|(series, _)| *series == name).unwrap().1 as u64
     }
 
     /// Lets time pass in steps, with the upkeep that a running server does.

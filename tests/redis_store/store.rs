@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use prometheus_client::registry::Registry;
 use spillway::bucket::{Algorithm, Ask, Limit, State, Step, Unit};
 use spillway::clock::{Clock, Tick};
 use spillway::store::redis::{self, Settings, format};
@@ -128,10 +127,7 @@ impl Store {
     }
 
     pub fn metrics(&self) -> Metrics {
-        let (mut registry, mut page) = (Registry::default(), String::new());
-        redis::Redis::register(&mut registry, &[(&self.redis, "main")]);
-        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
-        Metrics(page)
+        Metrics::of(|registry| redis::Redis::register(registry, &[(&self.redis, "main")]))
     }
 
     pub fn outages(&self) -> u64 {

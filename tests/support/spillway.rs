@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::{env, fs};
 
+use prometheus_client::registry::Registry;
 use tempfile::TempDir;
 
 use super::{Client, Process, free_address, http};
@@ -167,6 +168,14 @@ impl Spillway {
 pub struct Metrics(pub String);
 
 impl Metrics {
+    /// The page of whatever `register` adds, with no server.
+    pub fn of(register: impl FnOnce(&mut Registry)) -> Self {
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        register(&mut registry);
+        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
+        Self(page)
+    }
+
     /// Each series, as its name with labels, and its value.
     pub fn series(&self) -> impl Iterator<Item = (&str, f64)> {
         let samples = self.0.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
